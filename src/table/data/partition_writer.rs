@@ -204,13 +204,12 @@ impl OpenFile {
     /// Ends the file with the rows of `last`.
     async fn close(mut self, context: &WriterContext, last: Step, partition: Struct) -> Result<WrittenFile> {
         self.note_echo(context, &last.rows)?;
-        let Self { location, mut encoder, mut upload, echo, echo_bytes } = self;
+        let Self { location, mut encoder, upload, echo, echo_bytes } = self;
         let copy = last.tiny_copy(context)?;
         let bytes = last.bytes + encoder.row_group_bytes() + encoder.closing_bytes();
         let finish = move || encoder.encode(last.rows, last.bytes, true).and_then(|()| encoder.finish());
         let (rest, mut file) = cpu::run_sized(bytes, finish).await.context(format_args!("writing {location}"))?;
-        upload.write(rest).await?;
-        upload.finish().await?;
+        upload.finish_after(rest).await?;
         let spec_id = context.table.metadata.default_partition_spec_id();
         file.file_path = location.into();
         file.partition = partition;

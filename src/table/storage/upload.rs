@@ -74,6 +74,16 @@ impl Upload {
         self.finish_with(rest.into()).await
     }
 
+    /// As [`Self::write`] and then [`Self::finish`], but the last `bytes` are not copied.
+    pub async fn finish_after(mut self, bytes: Bytes) -> Result<()> {
+        if self.buffer.len() + bytes.len() >= self.part_bytes {
+            self.write(bytes).await?;
+            return self.finish().await;
+        }
+        let pieces = [mem::take(&mut self.buffer).into(), bytes];
+        self.finish_with(pieces.into_iter().filter(|piece| !piece.is_empty()).collect()).await
+    }
+
     /// Writes all of a file that has not been begun. One that fits a single request is not copied.
     pub(super) async fn write_whole(mut self, pieces: Vec<Bytes>) -> Result<()> {
         if pieces.iter().map(Bytes::len).sum::<usize>() < OBJECT_PART_BYTES {
@@ -100,6 +110,11 @@ impl Upload {
             let filling = bytes.split_to(self.part_bytes - self.buffer.len());
             let pieces = [mem::take(&mut self.buffer).into(), filling];
             parts.push(pieces.into_iter().filter(|piece| !piece.is_empty()).collect());
+        }
+        if self.buffer.is_empty() && parts.is_empty() {
+            // This takes over their allocation, unless it is shared.
+            self.buffer = bytes.into();
+            return parts;
         }
         let needed = self.buffer.len() + bytes.len();
         if needed > self.buffer.capacity() {
