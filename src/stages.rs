@@ -87,7 +87,7 @@ async fn logs() {
     let rows = timed("logs, JSON to Arrow", &chunks, decode(&decoder, &chunks)).await;
     for level in ["1", "3", "9"] {
         let table = fixture::with_properties(&table, &[("write.parquet.compression-level", level)]);
-        let sink = append::open(&table).unwrap();
+        let sink = append::open(&table, &Default::default()).unwrap();
         let change = timed(&format!("logs, partitions and Parquet at zstd {level}"), &chunks, write(sink, &rows)).await;
         let files = fixture::files(&commit(&table, change).await).await;
         assert_eq!(files.iter().map(|live| live.file().record_count()).sum::<u64>(), 500_000);

@@ -77,6 +77,26 @@ def test_each_route_gets_the_schema_of_its_own_rows(frazil, topic, routes):
     assert "click exists" in frazil.run("check", "--online", table=settings).stdout
 
 
+def test_routes_with_their_columns_in_other_orders_get_their_own_values(frazil, topic, routes):
+    def value(number):
+        kind = "abc"[number % 3]
+        order = reversed if kind == "b" else iter
+        inner = dict(order({"x": f"x{number}", "y": f"é{number}"}.items()))
+        row = {"id": number, "size": -number, "inner": inner, "items": [inner] * (1 + number % 2), "kind": kind}
+        return dict(order(row.items()))
+
+    values = [value(number) for number in range(3000)]
+    topic.send([(None, value) for value in values])
+
+    frazil.drain()
+
+    assert list(routes["b"].types()) == ["kind", "items", "inner", "size", "id"]
+    for kind in "abc":
+        for reader in routes[kind].java, routes[kind].pyiceberg, routes[kind].duckdb:
+            rows = sorted(reader.rows(), key=lambda row: row["id"])
+            assert rows == [value for value in values if value["kind"] == kind]
+
+
 def test_check_passes_a_route_whose_only_record_is_bad(frazil, topic, routes):
     topic.send([(None, {"id": 1, "kind": "a"}), (None, {"id": 2, "kind": "b"})], partition=0)
     settings = {"columns": {"id": "long"}}

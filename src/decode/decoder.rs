@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef as ArrowSchemaRef;
 use bumpalo::Bump;
 use chrono::{DateTime, Utc};
 use iceberg::spec::{FormatVersion, Schema};
@@ -129,6 +130,10 @@ impl Decoder {
         self.plan.config.mode == Mode::Append
     }
 
+    pub(super) fn arrow_schema(&self) -> &ArrowSchemaRef {
+        &self.plan.arrow_schema
+    }
+
     pub(super) fn shape(&self) -> Option<&TableShape> {
         self.plan.shape.as_ref()
     }
@@ -247,6 +252,7 @@ impl Decoder {
         Decoded {
             rows,
             routed: Vec::new(),
+            shared: Vec::new(),
             bad,
             halt,
             rest,

@@ -55,6 +55,6 @@ pub use format::{QualifiedId, RegistrySchema, RegistrySchemas, SchemaId};
 pub use output::{BadRecord, Decoded, Op, Patch, PatchSource, RouteRows, RowChange, Rows, WithoutRow};
 pub use propose::ProposedPin;
 pub use records::{Record, RecordSlice, Records};
-pub use routed::{RoutedDecoder, Wanted};
+pub use routed::{RoutedDecoder, RowPool, Wanted};
 pub use row::TableShape;
 pub use source_profile::{SourceProfile, SourceProfiles};

@@ -14,6 +14,8 @@ pub struct Decoded {
     pub rows: Rows,
     /// For an entry with `route_by`, which has no rows of its own: those of each route that the records named.
     pub routed: Vec<RouteRows>,
+    /// Likewise, for the routes that were decoded together. No route has rows both here and in `routed`.
+    pub shared: Vec<SharedRows>,
     /// In offset order. When `halt` is set, these all come before it.
     pub bad: Vec<BadRecord>,
     /// The record at which the table must stop: a bad one under `on_error: stop`, a truncate under
@@ -45,6 +47,19 @@ pub struct RouteRows {
     pub halts: bool,
 }
 
+/// What one chunk of records gave several append routes that have the same columns.
+#[derive(Clone, Debug)]
+pub struct SharedRows {
+    /// Stands for those columns, until a route's schema changes.
+    pub layout: u64,
+    /// In the schema of one of the routes.
+    pub rows: Rows,
+    /// For each row, the index of its route among all that the decoder has.
+    pub owners: Vec<u32>,
+    /// By the same index, how many records gave the route rows.
+    pub records: Vec<u64>,
+}
+
 /// A record that could not become a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadRecord {
@@ -53,7 +68,8 @@ pub struct BadRecord {
     pub error: String,
 }
 
-/// Rows from one Kafka partition, in offset order.
+/// Rows from one Kafka partition, in offset order. Those that a route gets from a pool may be from several, and name
+/// one of them.
 #[derive(Clone, Debug)]
 pub struct Rows {
     pub topic: Arc<str>,

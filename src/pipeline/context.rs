@@ -20,6 +20,7 @@ use crate::runtime::{Error, Result, RetryPolicy, lock};
 use crate::sink::dead_letters::DeadLetterTable;
 use crate::source::FetchError;
 use crate::table::catalog::Catalog;
+use crate::table::data::SharedEfforts;
 use crate::table::{Commit, Committer, FenceReason, NoRows, Table, Unresolved, snapshot};
 use crate::telemetry::{TableReporter, TableState, TableStatus};
 
@@ -39,6 +40,8 @@ pub struct TableContext {
     pub field_check: Arc<FieldCheck>,
     pub debt: DebtTracker,
     pub log_ends: Arc<LogEnds>,
+    /// The routes of one entry have the same.
+    pub efforts: SharedEfforts,
     /// Whether the committer's tables may have snapshots that the catalog lacks, which nobody must be told of.
     pub is_staging: bool,
     last_seen: Mutex<Option<LoadedState>>,
@@ -116,11 +119,11 @@ impl TableContext {
             ..TableStatus::default()
         });
         let retry_policy = worker.committer.retry_policy.clone();
-        Self::with_reporter(worker, config, group_offsets, dispatcher, reporter, &retry_policy)
+        Arc::new(Self::with_reporter(worker, config, group_offsets, dispatcher, reporter, &retry_policy))
     }
 
     /// Another context of the same table, which reports to the same status and retries by `retry_policy`.
-    pub fn retrying_by(&self, retry_policy: &RetryPolicy) -> Arc<Self> {
+    pub fn retrying_by(&self, retry_policy: &RetryPolicy) -> Self {
         let Self { worker, config, group_offsets, dispatcher, reporter, .. } = self;
         let group_offsets = group_offsets.clone();
         let dispatcher = dispatcher.clone();
@@ -141,6 +144,7 @@ impl TableContext {
             field_check: self.field_check.clone(),
             debt: DebtTracker::default(),
             log_ends: self.log_ends.clone(),
+            efforts: self.efforts.clone(),
             is_staging: true,
             last_seen: Mutex::default(),
         })
@@ -153,7 +157,7 @@ impl TableContext {
         dispatcher: Dispatcher,
         reporter: TableReporter,
         retry_policy: &RetryPolicy,
-    ) -> Arc<Self> {
+    ) -> Self {
         let name = config.name.to_string();
         let reported = reporter.clone();
         let clock = worker.committer.clock.clone();
@@ -170,7 +174,7 @@ impl TableContext {
         });
         let committer = Committer { retry_policy, reporter: reporter.clone(), ..worker.committer.clone() };
         let field_check = Arc::new(FieldCheck::new(config.clone()));
-        Arc::new(Self {
+        Self {
             worker,
             config,
             name,
@@ -181,9 +185,10 @@ impl TableContext {
             reporter,
             debt: DebtTracker::default(),
             log_ends: Arc::default(),
+            efforts: SharedEfforts::default(),
             is_staging: false,
             last_seen: Mutex::default(),
-        })
+        }
     }
 
     pub fn retry_policy(&self) -> &RetryPolicy {

@@ -141,7 +141,8 @@ impl<W: RowWriter<Decoder: SliceDecoder>> Session<W> {
         let partition = slice.partition.clone();
         let halt = decoded.halt.clone();
         let has_rest = decoded.rest.is_some();
-        let is_kept = decoded.rows.batch.num_rows() > 0 || !decoded.routed.is_empty() || !decoded.bad.is_empty();
+        let is_routed = !decoded.routed.is_empty() || !decoded.shared.is_empty();
+        let is_kept = decoded.rows.batch.num_rows() > 0 || is_routed || !decoded.bad.is_empty();
         // While this clone lives, the fetcher takes no other large record.
         let large_record = slice.chunk.large_record.clone().filter(|_| is_kept);
         self.writer.write(slice, decoded, self.reader.decoder()).await?;

@@ -13,6 +13,7 @@ pub enum Flaw {
     NoEntryAccounting,
     NoRouteRollback,
     NoRouteHold,
+    LosesPooledRows,
     TrustsUnlandedDeletes,
     AlterForgetsDeletes,
     ReplayOverrides,

@@ -5,17 +5,19 @@ use async_trait::async_trait;
 use super::Sink;
 use crate::decode::Rows;
 use crate::runtime::Result;
-use crate::table::data::DataWriter;
+use crate::table::data::{DataWriter, SharedEfforts};
 use crate::table::{Change, ContentFile, Plan, Planned, Table};
 use crate::telemetry::{Meter, Phase, RowOperation};
 
 /// Opens a sink for one checkpoint of an append table.
-pub fn open(table: &Table) -> Result<Box<dyn Sink>> {
-    Ok(Box::new(AppendSink { writer: DataWriter::new(table)?, earlier: Append::default(), meter: Meter::default() }))
+pub fn open(table: &Table, efforts: &SharedEfforts) -> Result<Box<dyn Sink>> {
+    let writer = DataWriter::sharing(table, efforts)?;
+    Ok(Box::new(AppendSink { writer, efforts: efforts.clone(), earlier: Append::default(), meter: Meter::default() }))
 }
 
 struct AppendSink {
     writer: DataWriter,
+    efforts: SharedEfforts,
     /// The files written in earlier schemas.
     earlier: Append,
     meter: Meter,
@@ -31,7 +33,7 @@ impl Sink for AppendSink {
 
     async fn evolve(&mut self, table: &Table) -> Result<()> {
         let _timed = self.meter.start(Phase::Upload);
-        let former = std::mem::replace(&mut self.writer, DataWriter::new(table)?);
+        let former = std::mem::replace(&mut self.writer, DataWriter::sharing(table, &self.efforts)?);
         self.earlier.add(former.finish().await?);
         Ok(())
     }
@@ -50,7 +52,7 @@ impl Sink for AppendSink {
     }
 
     async fn finish(self: Box<Self>) -> Result<Box<dyn Change>> {
-        let Self { writer, mut earlier, meter } = *self;
+        let Self { writer, mut earlier, meter, .. } = *self;
         let _timed = meter.start(Phase::Upload);
         earlier.add(writer.finish().await?);
         Ok(Box::new(earlier))
@@ -102,9 +104,9 @@ mod tests {
     #[tokio::test]
     async fn rows_from_before_and_after_a_schema_change_commit_together() {
         let table = fixture::table(schema(&[("id", "int")]), &[("id", Transform::Identity)], FormatVersion::V2);
-        assert!(open(&table).unwrap().finish().await.unwrap().is_empty());
+        assert!(open(&table, &SharedEfforts::default()).unwrap().finish().await.unwrap().is_empty());
 
-        let mut sink = open(&table).unwrap();
+        let mut sink = open(&table, &SharedEfforts::default()).unwrap();
         sink.write(rows(&table, json!({"id": 1}))).await.unwrap();
         let table = alter(&table, |metadata| metadata.add_current_schema(schema(&[("id", "long"), ("new", "string")])));
         sink.evolve(&table).await.unwrap();

@@ -153,7 +153,7 @@ async fn load(shape: Shape, mut random: StdRng, budget: MemoryBudget) -> Usage {
     let mut usage = Usage::default();
     let mut peak = take_peak_bytes().min(live_bytes());
     let mut sink: Box<dyn Sink> = match shape.mode {
-        Mode::Append => append::open(&table).unwrap(),
+        Mode::Append => append::open(&table, &Default::default()).unwrap(),
         Mode::Upsert | Mode::History => upsert::open(&table, decoder.key_field_ids(), indexes.clone()).unwrap(),
     };
     let mut sheds = shape.sheds;

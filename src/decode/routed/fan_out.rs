@@ -3,8 +3,8 @@
 //! The exception is an error that stops a table. It stops only the route whose row it is in, and the other routes keep
 //! their rows of that record.
 //!
-//! Routes may share a writer. That holds only while they all fare alike: once a record would stop one of them or change
-//! its schema, the caller must start over with a writer for each.
+//! Routes may share a writer. That holds only while they all fare alike: once a record would stop one of them, change
+//! its schema or is huge, the caller must start over with a writer for each.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,31 +13,24 @@ use bumpalo::Bump;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
+use super::guess::WriterGuess;
+use super::route::{RouteDecoder, Routes};
 use super::sharing::RowOwners;
-use crate::checkpoint::{Positions, RouteName, TopicPartition};
+use crate::checkpoint::{RouteName, TopicPartition};
 use crate::config::{OnError, RouteBy};
 use crate::decode::column::CELL_BYTES;
 use crate::decode::decoder::Decoder;
 use crate::decode::envelope::{Event, Operation};
 use crate::decode::error::{RecordError, RecordResult, shorten};
 use crate::decode::events::{EventReader, EventSink, Origin};
-use crate::decode::format::RegistrySchemas;
+use crate::decode::format::{RegistrySchemas, Value};
 use crate::decode::limits;
-use crate::decode::output::{RouteRows, Rows};
+use crate::decode::output::{RouteRows, Rows, SharedRows};
 use crate::decode::records::{ConsumedRecord, RecordSlice};
 use crate::decode::row::{RecordOutcome, RecordWriter, Router, SchemaChange, pass_over};
 
-/// Every listed route. `None` is one whose rows another reader takes.
-pub type Routes = IndexMap<RouteName, Option<Arc<RouteDecoder>>>;
-
-#[derive(Clone)]
-pub struct RouteDecoder {
-    pub decoder: Decoder,
-    /// The offsets below which the route's table has its rows already.
-    pub written: Positions,
-    /// The same for routes whose decoders work alike.
-    pub layout: u64,
-}
+/// Shared rows are copied when they are divided. More than this of one record may leave no memory for that.
+const MOST_SHARED_RECORD_BYTES: usize = 8 << 20;
 
 /// The rows of all routes for one run of records of one partition.
 pub struct FanOut<'a> {
@@ -48,6 +41,7 @@ pub struct FanOut<'a> {
     schemas: &'a RegistrySchemas,
     arena: &'a Bump,
     router: Router<'a>,
+    guess: WriterGuess<'a>,
     /// Tells whether an event would give a new table a row. It keeps none.
     tableless: RecordWriter<'a>,
     /// For each of `routes`, the index of the one whose writer it shares, if it shares one. That may be its own.
@@ -60,6 +54,16 @@ pub struct FanOut<'a> {
     /// About the memory of all rows.
     bytes: usize,
     record: OpenRecord,
+}
+
+/// What all the records gave.
+pub struct Finished {
+    /// The entry's own, of which there are none.
+    pub rows: Rows,
+    pub routed: Vec<RouteRows>,
+    pub shared: Vec<SharedRows>,
+    /// The records that routes want a schema for.
+    pub wanted: IndexMap<RouteName, Vec<i64>>,
 }
 
 struct RouteOutput<'a> {
@@ -109,6 +113,7 @@ impl<'a> FanOut<'a> {
     ) -> Self {
         Self {
             router: entry.router(route_by, schemas, arena),
+            guess: WriterGuess::new(routes.len()),
             tableless: entry.record_writer(schemas, arena),
             shared: vec![None; routes.len()],
             must_separate: false,
@@ -174,27 +179,22 @@ impl<'a> FanOut<'a> {
         }
     }
 
-    /// Gives the entry's own rows, of which there are none, those of each route, and the records that routes want a
-    /// schema for.
-    pub fn finish(self, records: RecordSlice<'_>) -> (Rows, Vec<RouteRows>, IndexMap<RouteName, Vec<i64>>) {
+    pub fn finish(self, records: RecordSlice<'_>) -> Finished {
         let mut routed = Vec::new();
-        for (index, output) in self.outputs.into_iter().enumerate() {
-            let Some(output) = output else { continue };
+        let mut shared = Vec::new();
+        for ((name, route), output) in self.routes.iter().zip(self.outputs) {
+            let (Some(route), Some(output)) = (route, output) else { continue };
             let (rows, source) = output.writer.consumer.finish(records);
-            let source = source.map(Arc::new);
-            let halts = output.state != OutputState::Running;
-            let parts = match output.owners {
-                Some(owners) => owners.divide(rows),
-                None => vec![(index, rows, output.records)],
-            };
-            routed.extend(parts.into_iter().map(|(index, rows, records)| {
-                let route = self.routes.keys()[index].clone();
-                (index, RouteRows { route, rows, source: source.clone(), records, halts })
-            }));
+            if let Some(owners) = output.owners {
+                let (owners, records) = owners.finish(rows.batch.num_rows(), self.routes.len());
+                shared.extend((!owners.is_empty()).then(|| SharedRows { layout: route.layout, rows, owners, records }));
+            } else {
+                let halts = output.state != OutputState::Running;
+                let source = source.map(Arc::new);
+                routed.push(RouteRows { route: name.clone(), rows, source, records: output.records, halts });
+            }
         }
-        routed.sort_by_key(|(index, _)| *index);
-        let routed = routed.into_iter().map(|(_, rows)| rows).collect();
-        (self.tableless.consumer.finish(records).0, routed, self.wanted)
+        Finished { rows: self.tableless.consumer.finish(records).0, routed, shared, wanted: self.wanted }
     }
 
     fn stops_on_error(&self) -> bool {
@@ -280,11 +280,10 @@ impl<'a> FanOut<'a> {
             owners.note(rows_before, output.writer.consumer.rows().row(), route, offset);
         }
         output.count_bytes(&mut self.bytes);
+        let record_bytes = self.bytes.saturating_sub(self.record.bytes_before);
+        self.must_separate |= output.owners.is_some() && record_bytes > MOST_SHARED_RECORD_BYTES;
         // Each writer bounds only its own part of a record.
-        if self.record.routes.len() > 1
-            && self.bytes.saturating_sub(self.record.bytes_before)
-                > limits::ROWS_BYTES + self.entry.most_cells() * CELL_BYTES
-        {
+        if self.record.routes.len() > 1 && record_bytes > limits::ROWS_BYTES + self.entry.most_cells() * CELL_BYTES {
             return Err(RecordError::new(
                 "the record's rows take too much memory: have the producer send fewer in one",
             ));
@@ -298,6 +297,7 @@ impl<'a> FanOut<'a> {
         let RouteDecoder { decoder, written, .. } = route.as_deref()?;
         let mut writer = decoder.record_writer(self.schemas, self.arena);
         writer.consumer.rows().may_grow &= !self.frozen.contains(name);
+        writer.consumer.rows().watched_field = self.shared[index].and(self.router.deciding_field()).map(Into::into);
         let partition = TopicPartition { topic: consumed.topic.into(), index: consumed.partition };
         Some(Box::new(RouteOutput {
             writer,
@@ -309,6 +309,35 @@ impl<'a> FanOut<'a> {
             bytes: 0,
             owners: self.shared[index].map(|_| RowOwners::default()),
         }))
+    }
+
+    /// Writes the event with the shared writer that it is likely to need, and learns its route on the way. Returns false,
+    /// and leaves no trace, unless that proves right.
+    #[inline]
+    fn write_by_guess(&mut self, consumed: &ConsumedRecord<'a>, event: &Event<'a>, origin: &Origin<'a>) -> bool {
+        // Only a whole record can be taken back.
+        let is_first = self.record.routes.is_empty() && self.record.unlisted.is_empty();
+        let Some(guess) = self.guess.writer().filter(|_| is_first && !event.operation.is_delete()) else {
+            return false;
+        };
+        let (mut value, mut rows_before) = (None, 0);
+        let written = self.write_to(guess, consumed, event, |writer| {
+            let rows = writer.consumer.rows();
+            (rows.watched_value, rows_before) = (None, rows.row());
+            writer.accept(consumed, event, origin).map(|()| value = writer.consumer.rows().watched_value)
+        });
+        let route =
+            value.filter(|_| written.is_ok()).and_then(|value| self.guess.route(value, &mut self.router, self.routes));
+        if let Some(route) = route.filter(|&route| self.shared[route] == Some(guess))
+            && let Some(owners) = self.outputs[guess].as_mut().and_then(|output| output.owners.as_mut())
+        {
+            owners.reassign(rows_before, route);
+            return true;
+        }
+        self.restart();
+        self.record.shared_events = 0;
+        self.guess.note(None);
+        false
     }
 
     /// Asks for the route of an event that would give it a row, or fails if there may be no such route.
@@ -348,6 +377,9 @@ impl<'a> FanOut<'a> {
 impl<'a> EventSink<'a> for FanOut<'a> {
     #[inline]
     fn accept(&mut self, consumed: &ConsumedRecord<'a>, event: &Event<'a>, origin: &Origin<'a>) -> RecordResult<()> {
+        if self.write_by_guess(consumed, event, origin) {
+            return Ok(());
+        }
         self.router.find(consumed, event, origin)?;
         if self.router.route.is_empty() {
             return pass_over(event);
@@ -360,6 +392,8 @@ impl<'a> EventSink<'a> for FanOut<'a> {
         let Some(index) = self.routes.get_index_of(self.router.route.as_str()) else {
             return self.ask_for_route(consumed, event, origin);
         };
+        let is_guessable = matches!(event.row, Some(Value::Json(_))) && self.router.deciding_field().is_some();
+        self.guess.note(self.shared[index].filter(|_| is_guessable));
         if self.write_to(index, consumed, event, |writer| writer.accept(consumed, event, origin))? {
             Ok(())
         } else {

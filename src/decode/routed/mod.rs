@@ -1,10 +1,14 @@
 //! Decodes each record of an entry with `route_by` once, and writes its rows in the schemas of their routes.
 
 mod fan_out;
+mod guess;
+mod pool;
+mod route;
 mod sharing;
 #[cfg(test)]
 mod tests;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -12,7 +16,9 @@ use bumpalo::Bump;
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 
-use self::fan_out::{FanOut, RouteDecoder, Routes};
+use self::fan_out::{FanOut, Finished};
+pub use self::pool::RowPool;
+use self::route::{RouteDecoder, Routes};
 use self::sharing::decode_alike;
 use super::decoder::Decoder;
 use super::format::RegistrySchemas;
@@ -25,8 +31,8 @@ use crate::config::{OnError, RouteBy};
 /// The most memory for the rows of one call. It is more than one table gets, so that each route has a fair batch.
 const MOST_BATCH_BYTES: usize = 16 << 20;
 
-/// After an eighth of the records, but no fewer than these, the columns are sized for all of them.
-const LEAST_SIZING_RECORDS: usize = 32;
+/// The columns are sized for all records after this many for each writer, or after an eighth if that is fewer.
+const SIZING_RECORDS: usize = 32;
 
 /// The offsets of the records that a route's schema must change for, by the index of their slice in a sample.
 pub type Wanted = BTreeMap<usize, Vec<i64>>;
@@ -39,6 +45,8 @@ pub struct RoutedDecoder {
     route_by: Arc<RouteBy>,
     routes: Routes,
     last_layout: u64,
+    /// How many routes have each layout.
+    layouts: BTreeMap<u64, usize>,
 }
 
 /// What one pass over some records gave.
@@ -52,15 +60,16 @@ impl RoutedDecoder {
     /// `entry` is the decoder for an entry with `route_by`. It has no routes at first.
     pub fn new(entry: Decoder) -> Self {
         let route_by = entry.config().route_by.clone().expect("the entry is routed");
-        Self { entry, route_by, routes: Routes::new(), last_layout: 0 }
+        Self { entry, route_by, routes: Routes::default(), last_layout: 0, layouts: BTreeMap::new() }
     }
 
     pub fn entry(&self) -> &Decoder {
         &self.entry
     }
 
-    pub fn route_count(&self) -> usize {
-        self.routes.len()
+    /// How many batches of rows a slice may give, if the routes that can share one do.
+    pub fn layout_count(&self) -> usize {
+        self.layouts.len()
     }
 
     pub fn max_tables(&self) -> usize {
@@ -75,12 +84,24 @@ impl RoutedDecoder {
         let alike = self.routes.values().flatten().find(|other| decode_alike(&other.decoder, &decoder));
         let layout = alike.map_or(self.last_layout + 1, |other| other.layout);
         self.last_layout = self.last_layout.max(layout);
-        self.routes.insert(name, Some(Arc::new(RouteDecoder { decoder, written, layout })));
+        *self.layouts.entry(layout).or_default() += 1;
+        self.list(name, Some(Arc::new(RouteDecoder { decoder, written, layout })));
     }
 
     /// Lists a route whose rows are skipped, because another reader takes them.
     pub fn skip_route(&mut self, name: RouteName) {
-        self.routes.insert(name, None);
+        self.list(name, None);
+    }
+
+    fn list(&mut self, name: RouteName, route: Option<Arc<RouteDecoder>>) {
+        if let Some(former) = self.routes.insert(name, route).flatten()
+            && let Entry::Occupied(mut count) = self.layouts.entry(former.layout)
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 
     /// Takes in what a slice showed of the routes' sources. Returns whether later slices must be decoded again.
@@ -94,8 +115,8 @@ impl RoutedDecoder {
         has_changed
     }
 
-    /// Decodes a chunk as [`Decoder::decode`] does, with the rows in [`Decoded::routed`]. It is outgrown also if a
-    /// record needs a route that is not listed.
+    /// Decodes a chunk as [`Decoder::decode`] does, with the rows in [`Decoded::routed`] and [`Decoded::shared`]. It is
+    /// outgrown also if a record needs a route that is not listed.
     pub fn decode(&self, records: RecordSlice<'_>, schemas: &RegistrySchemas, now: DateTime<Utc>) -> Decoded {
         let Pass { mut decoded, wanted } = self.pass(records, schemas, now, &BTreeSet::new(), false);
         let mut hopeless = BTreeSet::new();
@@ -171,9 +192,12 @@ impl RoutedDecoder {
         let mut skipped = 0;
         let batch_bytes = self.entry.batch_bytes(MOST_BATCH_BYTES);
         let count = records.iter().len();
+        let writers = if is_shared { self.layout_count() } else { self.routes.len() };
+        let sizing_records = (writers * SIZING_RECORDS).min(count / 8).max(SIZING_RECORDS);
         for (index, consumed) in records.consumed_at(now).enumerate() {
-            if index == LEAST_SIZING_RECORDS.max(count / 8) {
-                fan_out.make_room(count / index + 1, batch_bytes.min(MOST_BATCH_BYTES));
+            if index == sizing_records {
+                // With an eighth to spare, as later rows may be larger.
+                fan_out.make_room((count * 9 / 8).div_ceil(index), batch_bytes.min(MOST_BATCH_BYTES));
             }
             let offset = consumed.record.offset;
             if fan_out.most_bytes() + arena.allocated_bytes() > batch_bytes {
@@ -200,11 +224,12 @@ impl RoutedDecoder {
             }
             bad.push(BadRecord { offset, error });
         }
-        let (rows, routed, wanted) = fan_out.finish(records);
+        let Finished { rows, routed, shared, wanted } = fan_out.finish(records);
         Some(Pass {
             decoded: Decoded {
                 rows,
                 routed,
+                shared,
                 bad,
                 halt,
                 rest,

@@ -15,6 +15,7 @@ use super::unchanged::UnchangedColumns;
 use crate::config::Mask;
 use crate::decode::column::{CELL_BYTES, Cell, ColumnBuilders, ColumnId, ConversionError, ROOT, convert};
 use crate::decode::error::{RecordError, RecordResult};
+use crate::decode::format::json_text::Scanner;
 use crate::decode::limits;
 use crate::decode::path::join;
 use crate::decode::value::{LogicalType, Scalar, ValueBuffer};
@@ -30,6 +31,10 @@ pub struct RowBuilder<'a> {
     /// Whether it may ask for a `schema_change`. If not, a value that needs one is an error.
     pub may_grow: bool,
     pub unchanged: UnchangedColumns,
+    /// The name of a top-level field whose JSON the caller wants. Set it before the first row.
+    pub watched_field: Option<Box<str>>,
+    /// At the first value of that field since the caller last took this.
+    pub watched_value: Option<Scanner<'a>>,
     /// The cells of the open row that were reached by another spelling, and so not through their structs.
     respelled: Vec<(ColumnId, usize)>,
     /// The number of cells that the current record has filled.
@@ -58,6 +63,8 @@ impl<'a> RowBuilder<'a> {
             schema_change: SchemaChange::default(),
             may_grow: plan.may_grow(),
             unchanged: UnchangedColumns::default(),
+            watched_field: None,
+            watched_value: None,
             respelled: Vec::new(),
             cells: 0,
             most_cells: limits::CELLS,

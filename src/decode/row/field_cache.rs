@@ -9,9 +9,10 @@ use foldhash::HashMap;
 
 use super::plan::RowPlan;
 use super::rules::FieldTarget;
-use crate::decode::column::ColumnId;
+use crate::decode::column::{ColumnId, ROOT};
 use crate::decode::error::RecordResult;
 use crate::decode::format::{Cursor, FieldName};
+use crate::decode::path::same_name;
 
 /// An index into the fields of a `FieldCache`.
 pub type FieldIndex = usize;
@@ -21,6 +22,8 @@ pub struct CachedField<'a> {
     /// See `FieldName::spelling`.
     spelling: &'a str,
     pub target: FieldTarget,
+    /// Whether it is `RowBuilder::watched_field`.
+    pub is_watched: bool,
     /// The field that followed it last time.
     next: Option<FieldIndex>,
     /// The number of the last object that had this field, which shows if an object has it twice.
@@ -51,11 +54,12 @@ impl<'a> FieldCache<'a> {
         cursor: &mut impl Cursor<'a>,
         parent: ColumnId,
         previous: Option<FieldIndex>,
+        watched: &Option<Box<str>>,
     ) -> RecordResult<FieldIndex> {
         let guess = previous.map_or(self.first[parent], |previous| self.fields[previous].next);
         match guess {
             Some(index) if cursor.eat_name(self.fields[index].spelling) => Ok(index),
-            _ => self.look_up(cursor, parent, previous),
+            _ => self.look_up(cursor, parent, previous, watched),
         }
     }
 
@@ -74,11 +78,12 @@ impl<'a> FieldCache<'a> {
         cursor: &mut impl Cursor<'a>,
         parent: ColumnId,
         previous: Option<FieldIndex>,
+        watched: &Option<Box<str>>,
     ) -> RecordResult<FieldIndex> {
         let name = cursor.read_name()?;
         let index = match self.by_spelling.get(&(parent, name.spelling)) {
             Some(&index) => index,
-            None => self.add(parent, name),
+            None => self.add(parent, name, watched.as_deref()),
         };
         match previous {
             Some(previous) => self.fields[previous].next = Some(index),
@@ -88,10 +93,11 @@ impl<'a> FieldCache<'a> {
     }
 
     #[cold]
-    fn add(&mut self, parent: ColumnId, name: FieldName<'a>) -> FieldIndex {
+    fn add(&mut self, parent: ColumnId, name: FieldName<'a>, watched: Option<&str>) -> FieldIndex {
         let index = self.fields.len();
         let target = self.plan.target(parent, &name.text);
-        self.fields.push(CachedField { spelling: name.spelling, target, next: None, seen_in: 0 });
+        let is_watched = parent == ROOT && watched.is_some_and(|watched| same_name(&name.text, watched));
+        self.fields.push(CachedField { spelling: name.spelling, target, is_watched, next: None, seen_in: 0 });
         self.names.push(name.text);
         self.by_spelling.insert((parent, name.spelling), index);
         index

@@ -135,7 +135,7 @@ impl<'a> Rescuer<'a, '_> {
         let object = self.writer.objects;
         let mut previous = None;
         scanner.read_fields(|scanner| {
-            let index = self.writer.fields.read(scanner, parent, previous)?;
+            let index = self.writer.fields.read(scanner, parent, previous, &self.writer.rows.watched_field)?;
             previous = Some(index);
             let is_repeat = std::mem::replace(&mut self.writer.fields.get(index).seen_in, object) == object;
             self.member(scanner, parent, index, is_repeat, row, place)

@@ -75,6 +75,20 @@ impl<'a> Router<'a> {
         Err(error)
     }
 
+    /// The top-level field that names an event's route on its own, in a row that has it and unless it is null.
+    pub fn deciding_field(&self) -> Option<&str> {
+        let [NamedValue { paths, .. }] = self.values.as_slice() else { return None };
+        paths.first().map(String::as_str).filter(|path| !path.contains('.') && !self.plan.features.is_keyed)
+    }
+
+    /// Sets [`Self::route`] for a row that is no delete, and whose [`Self::deciding_field`] has the value `json`.
+    pub fn name_route_by(&mut self, json: &str) -> RecordResult<()> {
+        self.route.clone_from(&self.route_by.literals[0]);
+        RouteBy::push_value(&mut self.route, Some(&text_of_found(FoundValue::Json(json))?));
+        self.route += &self.route_by.literals[1];
+        Ok(())
+    }
+
     fn name_routes(&mut self, bound: BoundEvent<'a, '_>) -> RecordResult<()> {
         let event = bound.event;
         self.route.clear();

@@ -144,10 +144,13 @@ impl<'a> ValueWriter<'a> {
         cursor.read_fields(
             #[inline(always)]
             |cursor| {
-                let index = self.fields.read(cursor, parent, previous)?;
+                let index = self.fields.read(cursor, parent, previous, &self.rows.watched_field)?;
                 previous = Some(index);
                 let field = self.fields.get(index);
                 let target = field.target;
+                if field.is_watched && self.rows.watched_value.is_none() {
+                    self.rows.watched_value = cursor.as_json().copied();
+                }
                 let is_repeat = std::mem::replace(&mut field.seen_in, object) == object;
                 if is_repeat || matches!(target, FieldTarget::Column(id) if self.rows.builders.is_filled(id, row)) {
                     return Err(self.repeated(parent, index));

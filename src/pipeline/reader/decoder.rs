@@ -12,8 +12,8 @@ pub trait SliceDecoder: Send + Sync + 'static {
     /// The decoder that knows how the records are encoded.
     fn of_records(&self) -> &Decoder;
 
-    /// How many tables the rows may be divided among.
-    fn table_count(&self) -> usize;
+    /// How many batches of rows a slice may give.
+    fn batch_count(&self) -> usize;
 
     /// See [`Decoder::decode`].
     fn decode_slice(
@@ -33,7 +33,7 @@ impl SliceDecoder for Decoder {
         self
     }
 
-    fn table_count(&self) -> usize {
+    fn batch_count(&self) -> usize {
         1
     }
 
@@ -58,8 +58,8 @@ impl SliceDecoder for RoutedDecoder {
         self.entry()
     }
 
-    fn table_count(&self) -> usize {
-        self.route_count()
+    fn batch_count(&self) -> usize {
+        self.layout_count()
     }
 
     /// Nothing is ever `rejected`, since a route whose commit rejects a record is read alone from then on.

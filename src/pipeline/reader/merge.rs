@@ -1,7 +1,7 @@
-//! Joins consecutive slices of a partition, when their rows will be divided among many tables.
+//! Joins consecutive slices of a partition, when their rows go to many tables with different columns.
 //!
-//! Each slice gives each of its tables an Arrow batch, and a batch costs about as much as ten rows. Copying the records
-//! into a larger slice is cheaper than that. It delays nothing, as no row is visible before the next checkpoint.
+//! Each slice gives each of those an Arrow batch, and a batch costs about as much as ten rows. Copying the records into
+//! a larger slice is cheaper than that. It delays nothing, as no row is visible before the next checkpoint.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,8 +13,8 @@ use crate::pipeline::dispatcher::ChunkSlice;
 use crate::runtime::{MemoryBudget, cpu};
 use crate::source::Chunk;
 
-/// What a joined slice should have for each table.
-const BYTES_PER_TABLE: usize = 64 << 10;
+/// What a joined slice should have for each batch.
+const BYTES_PER_BATCH: usize = 64 << 10;
 const MOST_SLICE_BYTES: usize = 8 << 20;
 
 /// The slices that wait for more of their partition.
@@ -42,10 +42,10 @@ impl SliceMerger {
         self.bytes
     }
 
-    /// Takes a slice that will be divided among so many `tables`. Returns those to decode now, in order.
-    pub fn push(&mut self, slice: ChunkSlice, tables: usize) -> Vec<ChunkSlice> {
+    /// Takes a slice that may give so many `batches`. Returns those to decode now, in order.
+    pub fn push(&mut self, slice: ChunkSlice, batches: usize) -> Vec<ChunkSlice> {
         let ChunkSlice { partition, span, chunk, .. } = &slice;
-        let enough = (tables.saturating_sub(1) * BYTES_PER_TABLE).min(self.most_slice_bytes);
+        let enough = (batches.saturating_sub(1) * BYTES_PER_BATCH).min(self.most_slice_bytes);
         let stays_whole = chunk.large_record.is_some() || chunk.records.memory_bytes() >= enough;
         let mut ready = Vec::new();
         if stays_whole || self.waiting.get(partition).is_some_and(|joined| joined.leader_epoch != chunk.leader_epoch) {

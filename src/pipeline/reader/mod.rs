@@ -124,8 +124,8 @@ impl<D: SliceDecoder> KafkaReader<D> {
         let first_record_time = slice.chunk.records.within(slice.span.clone()).iter().next().map(|record| {
             record.timestamp_ms.and_then(DateTime::from_timestamp_millis).unwrap_or_else(|| self.context.now())
         });
-        let tables = self.queue.decoder().table_count();
-        self.merger.push(slice, tables).into_iter().for_each(|slice| self.queue.push(slice));
+        let batches = self.queue.decoder().batch_count();
+        self.merger.push(slice, batches).into_iter().for_each(|slice| self.queue.push(slice));
         Ok(first_record_time)
     }
 

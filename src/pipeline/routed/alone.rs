@@ -53,7 +53,7 @@ impl LoneRoutes {
 
     /// Has the route read alone, from when the session starts.
     pub fn add(&mut self, name: RouteName, shared: Arc<TableContext>) {
-        let own = shared.retrying_by(&shared.worker.committer.retry_policy);
+        let own = Arc::new(shared.retrying_by(&shared.worker.committer.retry_policy));
         self.spawn(&name, own.clone());
         self.routes.insert(name, LoneRoute { shared, own, goal: None });
     }

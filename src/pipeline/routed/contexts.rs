@@ -34,7 +34,9 @@ impl RouteContexts {
                 group_offsets.clone(),
                 dispatcher.clone(),
             );
-            let context = context.retrying_by(&worker.committer.retry_policy.failing_on_denial());
+            let mut context = context.retrying_by(&worker.committer.retry_policy.failing_on_denial());
+            context.efforts = self.entry.efforts.clone();
+            let context = Arc::new(context);
             tokio::spawn(maintenance::run(context.clone(), self.assignment.clone()).instrument(span(name)));
             context
         };

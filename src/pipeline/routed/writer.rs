@@ -14,7 +14,7 @@ use super::commit::{ClosedCheckpoint, ClosedRoute, CommittedCheckpoint};
 use super::routes::{ROUTES_AT_ONCE, Routes};
 use crate::checkpoint::{Offsets, OffsetsEdit, RouteName, RoutesEdit};
 use crate::config::Mode;
-use crate::decode::{Decoded, RoutedDecoder};
+use crate::decode::{Decoded, RouteRows, RoutedDecoder, RowPool};
 use crate::pipeline::context::{SessionError, SessionFence, TableContext};
 use crate::pipeline::dispatcher::ChunkSlice;
 use crate::pipeline::routes_table::{RoutesChange, RoutesTable};
@@ -26,6 +26,8 @@ use crate::runtime::cpu;
 pub struct RoutedWriter {
     context: Arc<TableContext>,
     routes: Routes,
+    /// Rows of the open checkpoint that their routes have yet to get.
+    pool: RowPool,
     /// Has the dead letters and the offsets of the open checkpoint. Its reservation counts the routes' rows too.
     floor: Batch,
     checkpoints: Checkpoints<CommittedCheckpoint>,
@@ -36,7 +38,8 @@ impl RoutedWriter {
     /// `from` is the floor of the partitions to write.
     pub fn new(context: Arc<TableContext>, routes: Routes, from: Offsets) -> Self {
         let checkpoints = Checkpoints::new(context.clone(), &from.next);
-        Self { floor: Batch::new(context.clone(), from), context, routes, checkpoints, is_outdated: false }
+        let floor = Batch::new(context.clone(), from);
+        Self { floor, context, routes, pool: RowPool::default(), checkpoints, is_outdated: false }
     }
 
     /// Drops all but the routes that are read alone.
@@ -45,7 +48,32 @@ impl RoutedWriter {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.floor.memory_bytes() + self.routes.writers.values().map(|route| route.batch.memory_bytes()).sum::<usize>()
+        let routes: usize = self.routes.writers.values().map(|route| route.batch.memory_bytes()).sum();
+        self.floor.memory_bytes() + self.pool.memory_bytes() + routes
+    }
+
+    /// Skips the rows of a route that is read alone by now, as its own reader takes them.
+    async fn hand_out(&mut self, routed: Vec<RouteRows>) -> Result<(), SessionError> {
+        for rows in routed {
+            let name = rows.route.clone();
+            if rows.halts {
+                self.routes.read_alone(&name, "a record stops it");
+            } else if let Some(route) = self.routes.writers.get_mut(&name)
+                && let Err(error) = route.write(rows).await
+            {
+                self.routes.set_apart(&name, error.into())?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn empty_pool(&mut self) -> Result<(), SessionError> {
+        if self.pool.memory_bytes() == 0 {
+            return Ok(());
+        }
+        let pool = std::mem::take(&mut self.pool);
+        let divided = cpu::run_sized(pool.memory_bytes(), move || pool.divide()).await?;
+        self.hand_out(divided).await
     }
 
     /// Goes on with a later version of the routes table, whose floor must be where the open batch begins.
@@ -115,24 +143,24 @@ impl RowWriter for RoutedWriter {
         self.checkpoints.note_received(time);
     }
 
-    async fn write(&mut self, slice: ChunkSlice, mut decoded: Decoded, _: &RoutedDecoder) -> Result<(), SessionError> {
+    async fn write(
+        &mut self,
+        slice: ChunkSlice,
+        mut decoded: Decoded,
+        decoder: &RoutedDecoder,
+    ) -> Result<(), SessionError> {
         let diverged = self.routes.writers.iter().filter(|(_, route)| route.has_diverged_in(&slice));
         for name in diverged.map(|(name, _)| name.clone()).collect_vec() {
             self.routes.read_alone(&name, "the log was truncated below its offsets");
         }
-        let routed = std::mem::take(&mut decoded.routed);
-        self.floor.add(None, &[], slice, decoded).await?;
-        for rows in routed {
-            let name = rows.route.clone();
-            if rows.halts {
-                self.routes.read_alone(&name, "a record stops it");
-            } else if let Some(route) = self.routes.writers.get_mut(&name)
-                && let Err(error) = route.write(rows).await
-            {
-                self.routes.set_apart(&name, error.into())?;
-            }
+        if self.pool.precedes(&decoded, decoder) {
+            self.empty_pool().await?;
         }
-        Ok(())
+        let routed = std::mem::take(&mut decoded.routed);
+        decoded.shared.drain(..).for_each(|shared| self.pool.push(shared, decoder));
+        self.floor.add(None, &[], slice, decoded).await?;
+        self.hand_out(routed).await?;
+        if self.pool.is_full(&self.context.worker.budget) { self.empty_pool().await } else { Ok(()) }
     }
 
     async fn fit_schema(
@@ -140,6 +168,7 @@ impl RowWriter for RoutedWriter {
         sample: Vec<ChunkSlice>,
         decoder: &Arc<RoutedDecoder>,
     ) -> Result<Option<RoutedDecoder>, SessionError> {
+        self.empty_pool().await?;
         let config = self.context.config.clone();
         let lookup = self.context.worker.registry.look_up(decoder.entry(), &schema::records_of(&sample, &config));
         let schemas = lookup.fetch(self.context.retry_policy()).await?;
@@ -169,6 +198,9 @@ impl RowWriter for RoutedWriter {
     async fn free_memory(&mut self, waiting_bytes: usize) -> Result<bool, SessionError> {
         let mode = self.context.config.mode;
         let before = self.memory_bytes() + waiting_bytes;
+        if self.pool.memory_bytes() >= before / 4 {
+            self.empty_pool().await?;
+        }
         let mut to_shed = if mode == Mode::Append { before / 4 } else { before };
         if self.floor.memory_bytes() >= before / 4 {
             self.floor.shed().await?;
@@ -190,6 +222,11 @@ impl RowWriter for RoutedWriter {
     }
 
     async fn checkpoint(&mut self, record_bytes: u64, wanted_at: Instant) -> Result<(), SessionError> {
+        #[cfg(test)]
+        if crate::runtime::planted::Flaw::LosesPooledRows.is_planted() {
+            self.pool = RowPool::default();
+        }
+        self.empty_pool().await?;
         self.await_commit().await?;
         let overdue = self.checkpoints.overdue(wanted_at);
         self.floor.reserve(self.floor.memory_bytes());

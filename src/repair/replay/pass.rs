@@ -159,7 +159,8 @@ impl Pass<'_> {
         verdicts: &[Verdict],
     ) -> Result<Box<dyn Change>> {
         let RepairTarget { worker, config } = self.target;
-        let mut sink = choice::open(&self.table, decoder.key_field_ids(), config, &worker.committer, &worker.indexes)?;
+        let key = decoder.key_field_ids();
+        let mut sink = choice::open(&self.table, key, config, &worker.committer, &worker.indexes, &Default::default())?;
         let reservation = worker.budget.reserve();
         let mut verdicts = verdicts.iter();
         for chunk in chunks {

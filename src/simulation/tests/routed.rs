@@ -71,6 +71,11 @@ fn a_floor_that_leaves_a_stopped_route_unmarked_is_caught() {
     );
 }
 
+#[test]
+fn a_checkpoint_without_the_pooled_rows_is_caught() {
+    assert_caught_in(routed::setup, Flaw::LosesPooledRows, &["the rows are not", "lacks offset", "ahead of"]);
+}
+
 impl Fleet {
     fn send_to(&self, kind: &'static str, id: i64) {
         let record = SentRecord::append(&json!({"id": id, "kind": kind})).routed_to(kind);

@@ -4,12 +4,14 @@
 //! nothing. So a sample of each column is compressed at a few levels. Columns then move up from the fastest, those
 //! that save most for their time first, until all together are nearly as small as at the ceiling.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 
 use itertools::Itertools;
 use parquet::basic::Compression;
 
 use super::compression::{self, Effort};
+use super::dictionary::Sample;
 use crate::runtime::{Result, lock};
 
 /// By what share all columns together may be larger than at the ceiling.
@@ -29,19 +31,39 @@ const TRIED_BYTES: usize = 64 << 10;
 const MOST_TRIED_BYTES: usize = 1 << 20;
 const LEAST_TRIED_ROWS: usize = 64;
 
-/// The effort for each Parquet column, which all files of one writer share.
+/// The effort for each Parquet column, and the sample for its dictionary. All files of one writer share them.
 pub struct EffortPlan {
     /// The table's level, if its codec is zstd.
     ceiling: Option<i32>,
-    state: Mutex<PlanState>,
+    /// For each column, its index in the state, which tables with another order of columns may share.
+    slots: Vec<usize>,
+    state: Arc<Mutex<PlanState>>,
 }
 
+/// Lets the writers of one entry that are open together, and have the same columns and ceiling, follow one plan.
+///
+/// A sample takes as long as writing 10,000 rows, which is more than many a route gets in a checkpoint. Samples then
+/// come from the routes in proportion to their rows.
+#[derive(Clone, Default)]
+pub struct SharedEfforts(Arc<Mutex<BTreeMap<PlanKey, Weak<Mutex<PlanState>>>>>);
+
+/// A ceiling, and the sorted paths of the columns.
+type PlanKey = (Option<i32>, Vec<String>);
+
 struct PlanState {
-    efforts: Arc<[Effort]>,
+    efforts: Vec<Effort>,
+    repeats: Vec<Repeats>,
     rows: usize,
     /// The number of rows at which the next sample is due.
     due: usize,
     tolerance: f64,
+}
+
+/// The latest sample by which a column's dictionary was decided, and whether it is time for another.
+#[derive(Clone, Copy, Default)]
+struct Repeats {
+    sample: Option<Sample>,
+    is_due: bool,
 }
 
 /// What one column's sample came to. Sizes are bytes for each row.
@@ -56,8 +78,28 @@ impl EffortPlan {
     /// Starts with every column at the ceiling.
     pub fn new(codec: Compression, columns: usize) -> Self {
         let ceiling = if let Compression::ZSTD(level) = codec { Some(level.compression_level()) } else { None };
-        let efforts = vec![Effort::Level(ceiling.unwrap_or(1)); columns].into();
-        Self { ceiling, state: Mutex::new(PlanState { efforts, rows: 0, due: 0, tolerance: TOLERANCE }) }
+        let efforts = vec![Effort::Level(ceiling.unwrap_or(1)); columns];
+        let state = Arc::new(Mutex::new(PlanState {
+            efforts,
+            repeats: vec![Repeats::default(); columns],
+            rows: 0,
+            due: 0,
+            tolerance: TOLERANCE,
+        }));
+        Self { ceiling, slots: (0..columns).collect(), state }
+    }
+
+    /// Makes this new plan one with that of the other writers in `shared` whose columns have the same `paths`.
+    pub fn share(&mut self, shared: &SharedEfforts, paths: impl Iterator<Item = String>) {
+        let (paths, leaves): (Vec<_>, Vec<_>) = paths.zip(0..).sorted().unzip();
+        leaves.into_iter().enumerate().for_each(|(slot, leaf): (_, usize)| self.slots[leaf] = slot);
+        let mut plans = lock(&shared.0);
+        plans.retain(|_, plan| plan.strong_count() > 0);
+        let plan = plans.entry((self.ceiling, paths)).or_default();
+        match plan.upgrade() {
+            Some(state) => self.state = state,
+            None => *plan = Arc::downgrade(&self.state),
+        }
     }
 
     /// From now on, a column moves up whenever that saves anything.
@@ -69,8 +111,25 @@ impl EffortPlan {
         Effort::Level(self.ceiling.unwrap_or(1))
     }
 
-    pub fn efforts(&self) -> Arc<[Effort]> {
-        lock(&self.state).efforts.clone()
+    /// Two thirds of a high level gives most of its gain in half the time. A low level is left as it is.
+    pub fn middle(&self) -> Effort {
+        Effort::Level(self.ceiling.map_or(1, |ceiling| if ceiling < 6 { ceiling } else { ceiling * 2 / 3 }))
+    }
+
+    pub fn efforts(&self) -> Vec<Effort> {
+        let state = lock(&self.state);
+        self.slots.iter().map(|&slot| state.efforts[slot]).collect()
+    }
+
+    /// How the column `leaf` repeated its values lately. `None` asks the caller to find out, and to note it.
+    pub fn repeats(&self, leaf: usize) -> Option<Sample> {
+        let mut state = lock(&self.state);
+        let Repeats { sample, is_due } = &mut state.repeats[self.slots[leaf]];
+        if std::mem::take(is_due) { None } else { *sample }
+    }
+
+    pub fn note_repeats(&self, leaf: usize, sample: Sample) {
+        lock(&self.state).repeats[self.slots[leaf]].sample = Some(sample);
     }
 
     /// Counts `rows` that are about to be encoded. If a sample is due, returns how many of them it should have.
@@ -78,7 +137,14 @@ impl EffortPlan {
         let mut state = lock(&self.state);
         state.rows += rows;
         let sample_rows = (state.rows / ROWS_PER_SAMPLE_ROW).min(rows).min(MOST_SAMPLE_ROWS);
-        (self.ceiling.is_some() && state.rows >= state.due && sample_rows >= LEAST_SAMPLE_ROWS).then_some(sample_rows)
+        if self.ceiling.is_none() || state.rows < state.due || sample_rows < LEAST_SAMPLE_ROWS {
+            return None;
+        }
+        // Others that encode meanwhile keep to the present plan, unless there is none yet.
+        if state.due > 0 {
+            state.plan_next_sample();
+        }
+        Some(sample_rows)
     }
 
     /// Compresses an uncompressed `page` of the column `leaf`, which holds this many `rows`, at each effort.
@@ -90,10 +156,8 @@ impl EffortPlan {
             let compressed = compression::zstd(effort, tried)?;
             Ok((effort, plain * compressed.len() as f64 / tried.len().max(1) as f64))
         };
-        let ceiling = self.ceiling.unwrap_or(1);
-        // Two thirds of a high level gives most of its gain in half the time.
-        let levels = [1, if ceiling < 6 { 1 } else { ceiling * 2 / 3 }, ceiling];
-        let mut sizes = levels.into_iter().dedup().map(Effort::Level).map(size).collect::<Result<Vec<_>>>()?;
+        let efforts = [Effort::Level(1), self.middle(), self.ceiling()];
+        let mut sizes = efforts.into_iter().dedup().map(size).collect::<Result<Vec<_>>>()?;
         let least = size(Effort::Least)?;
         if least.1 < sizes[0].1 * (1.0 - TOLERANCE) {
             sizes[0] = least;
@@ -103,12 +167,17 @@ impl EffortPlan {
 
     pub fn revise(&self, trials: &[Trial]) {
         let mut state = lock(&self.state);
-        let mut efforts = state.efforts.to_vec();
         for (trial, choice) in trials.iter().zip(choose(trials, state.tolerance)) {
-            efforts[trial.leaf] = trial.sizes[choice].0;
+            state.efforts[self.slots[trial.leaf]] = trial.sizes[choice].0;
         }
-        state.efforts = efforts.into();
-        state.due = state.rows + (state.rows * PLAN_GROWTH).min(MOST_PLANNED_ROWS);
+        state.repeats.iter_mut().for_each(|repeats| repeats.is_due = true);
+        state.plan_next_sample();
+    }
+}
+
+impl PlanState {
+    fn plan_next_sample(&mut self) {
+        self.due = self.rows + (self.rows * PLAN_GROWTH).min(MOST_PLANNED_ROWS);
     }
 }
 
@@ -175,6 +244,24 @@ mod tests {
         let ids = (200.0, [70.0, 90.0, 90.0]);
         assert_eq!(chosen(&[ids, (50.0, [11.9, 10.0, 10.0])]), [0, 0]);
         assert_eq!(chosen(&[ids, (50.0, [12.1, 10.0, 10.0])]), [0, 1]);
+    }
+
+    #[test]
+    fn open_writers_with_the_same_columns_and_ceiling_follow_one_plan() {
+        let shared = SharedEfforts::default();
+        let open = |level, paths: [&str; 2]| {
+            let mut plan = EffortPlan::new(Compression::ZSTD(ZstdLevel::try_new(level).unwrap()), 2);
+            plan.share(&shared, paths.into_iter().map(String::from));
+            plan
+        };
+        let first = open(9, ["a", "b"]);
+        first.revise(&[Trial { leaf: 0, plain: 1.0, sizes: vec![(Effort::Least, 1.0)] }]);
+
+        assert_eq!(open(9, ["b", "a"]).efforts(), [Effort::Level(9), Effort::Least]);
+        assert_eq!(open(9, ["a", "c"]).efforts(), [Effort::Level(9); 2]);
+        assert_eq!(open(3, ["a", "b"]).efforts(), [Effort::Level(3); 2]);
+        drop(first);
+        assert_eq!(open(9, ["a", "b"]).efforts(), [Effort::Level(9); 2]);
     }
 
     #[test]

@@ -27,6 +27,7 @@ mod tests;
 mod writer;
 
 pub use conform::{Constants, conform};
+pub use effort::SharedEfforts;
 pub use format::{entry_bytes, target_file_bytes};
 pub use lineage::read_for_rewrite;
 pub use partition_writer::WrittenFile;

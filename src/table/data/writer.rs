@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::context::WriterContext;
 use super::copy::{self, CopySource};
+use super::effort::SharedEfforts;
 use super::format::ParquetFormat;
 use super::partition_writer::{Flush, PartitionWriter, STEP_BYTES, WrittenFile};
 use super::queue::{RowQueue, worthwhile_count};
@@ -77,6 +78,13 @@ struct SharedBatch {
 impl DataWriter {
     pub fn new(table: &Table) -> Result<Self> {
         Self::open(table, ParquetFormat::data(table)?, None, LIMITS)
+    }
+
+    /// As [`Self::new`], for one of several tables with similar rows.
+    pub fn sharing(table: &Table, efforts: &SharedEfforts) -> Result<Self> {
+        let mut format = ParquetFormat::data(table)?;
+        format.efforts.share(efforts, format.parquet.columns().iter().map(|column| column.path().string()));
+        Self::open(table, format, None, LIMITS)
     }
 
     /// Makes a writer for rows as [`super::read_for_rewrite`] returns them. If all are of one `partition`, it keeps
@@ -330,11 +338,13 @@ fn distribute(
     partitions: &mut PartitionWriters,
 ) -> Result<Vec<SharedBatch>> {
     let metadata = &context.table.metadata;
-    if let Some(partition) = &context.partition {
-        let writer =
-            partitions.entry(PartitionId::default()).or_insert_with(|| PartitionWriter::new(partition.clone()));
-        let rows = if rows.iter().all(is_worth_keeping) { rows } else { batches::merge(rows)? };
-        rows.into_iter().for_each(|rows| writer.waiting.push(rows));
+    let is_unpartitioned = metadata.default_partition_spec().fields().is_empty();
+    if let Some(partition) = context.partition.clone().or_else(|| is_unpartitioned.then(Struct::empty)) {
+        let writer = partitions.entry(PartitionId::default()).or_insert_with(|| PartitionWriter::new(partition));
+        for (is_large, alike) in &rows.into_iter().chunk_by(is_worth_keeping) {
+            let rows = if is_large { alike.collect() } else { batches::merge(alike.collect())? };
+            rows.into_iter().for_each(|rows| writer.waiting.push(rows));
+        }
         return Ok(Vec::new());
     }
     let split = |rows: &RecordBatch| split(metadata.default_partition_spec(), metadata.current_schema(), rows);

@@ -27,6 +27,9 @@ const MOST_PAGE_LEVELS: usize = 1 << 24;
 /// writing it, to save a few bytes.
 pub const TINY_CHUNK_BYTES: usize = 8 << 10;
 
+/// For the same reason a dictionary up to this size gets less than the ceiling. That adds a thousandth to a file of logs.
+const SMALL_DICTIONARY_BYTES: usize = 256 << 10;
+
 /// A dictionary is given up if more than this share of a page's values are new to it, and no fewer than in the page
 /// before. Such values move on and do not come back, as in a sorted column or one of times.
 const MOST_NEW_SHARE: f64 = 0.125;
@@ -157,7 +160,7 @@ impl OpenColumn {
         self.values.plain.shrink_to(format.properties.data_page_size_limit().saturating_mul(2));
 
         let is_full = self.dictionary_bytes() >= format.properties.dictionary_page_size_limit();
-        if is_full || self.values_move_on(count) { self.end_dictionary(format.efforts.ceiling()) } else { Ok(()) }
+        if is_full || self.values_move_on(count) { self.end_dictionary(self.dictionary_effort(format)) } else { Ok(()) }
     }
 
     /// Judges the dictionary by a page that just ended with this many `values`. See [`MOST_NEW_SHARE`].
@@ -169,6 +172,14 @@ impl OpenColumn {
         let share = new as f64 / values as f64;
         values >= LEAST_JUDGED_VALUES
             && share >= std::mem::replace(&mut self.earlier_new_share, share).max(MOST_NEW_SHARE)
+    }
+
+    fn dictionary_effort(&self, format: &ParquetFormat) -> Effort {
+        if self.dictionary_bytes() <= SMALL_DICTIONARY_BYTES {
+            format.efforts.middle()
+        } else {
+            format.efforts.ceiling()
+        }
     }
 
     /// Writes the dictionary, if there is one. Later pages are plain.
@@ -198,7 +209,7 @@ impl OpenColumn {
     }
 
     pub fn close(mut self, format: &ParquetFormat) -> Result<ColumnChunk> {
-        let mut dictionary_effort = format.efforts.ceiling();
+        let mut dictionary_effort = self.dictionary_effort(format);
         if self.encoded_bytes() <= TINY_CHUNK_BYTES {
             self.effort = Effort::Level(1);
             dictionary_effort = Effort::Level(1);

@@ -33,7 +33,9 @@ impl ColumnSettings {
         let may_have_dictionary = !matches!(column.physical_type(), Physical::BOOLEAN | Physical::FIXED_LEN_BYTE_ARRAY)
             && format.properties.dictionary_enabled(column.path());
         Self {
-            has_dictionary: may_have_dictionary && !is_huge && dictionary::is_worthwhile(format, &leaves, rows, ends),
+            has_dictionary: may_have_dictionary
+                && !is_huge
+                && dictionary::is_worthwhile(format, leaf, &leaves, rows, ends),
             has_statistics: !is_huge,
             most_values: ends.then(|| leaves.iter().map(|leaf| leaf.len() - leaf.null_count()).sum()),
         }

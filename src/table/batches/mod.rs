@@ -4,6 +4,11 @@
 //! zeros that the whole process shares. Arrow's own functions would count that block, and fill a new buffer with
 //! each copy, so rows that wait for a commit are measured and copied with the functions here.
 
+mod blocks;
+mod deal;
+mod divide;
+mod rearrange;
+
 use std::sync::LazyLock;
 
 use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, make_array};
@@ -13,6 +18,8 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use foldhash::HashMap;
 
+pub use self::divide::{divide, working_bytes};
+pub use self::rearrange::rearrange;
 use crate::runtime::Result;
 
 /// The allocations around an array's buffers, which Arrow's own figure leaves out.
