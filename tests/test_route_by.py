@@ -1,6 +1,7 @@
 """One topic into a table for each value of `route_by`."""
 
 import json
+import random
 
 import pytest
 
@@ -95,6 +96,23 @@ def test_routes_with_their_columns_in_other_orders_get_their_own_values(frazil, 
         for reader in routes[kind].java, routes[kind].pyiceberg, routes[kind].duckdb:
             rows = sorted(reader.rows(), key=lambda row: row["id"])
             assert rows == [value for value in values if value["kind"] == kind]
+
+
+def test_routes_that_outgrow_the_memory_end_files_and_need_no_early_commit(frazil, topic, routes):
+    kinds = "abcdefgh"
+    texts = [random.Random(n).randbytes(20_000).hex() for n in range(2000)]
+    topic.send((None, {"id": n, "kind": kinds[n % 8], "text": text}) for n, text in enumerate(texts))
+
+    frazil.drain(memory="64MiB", table=NO_TIMER)
+
+    files = 0
+    for first, kind in enumerate(kinds):
+        (snapshot,) = [snapshot for snapshot in routes[kind].audit_snapshots() if snapshot.records]
+        files += snapshot.data_files
+        rows = routes[kind].pyiceberg.rows()
+        assert sorted(row["id"] for row in rows) == list(range(first, 2000, 8))
+        assert all(row["text"] == texts[row["id"]] for row in rows)
+    assert files > len(kinds)
 
 
 def test_check_passes_a_route_whose_only_record_is_bad(frazil, topic, routes):

@@ -51,6 +51,11 @@ impl Sink for AppendSink {
         self.writer.shed().await
     }
 
+    async fn shed_files(&mut self) -> Result<()> {
+        let _timed = self.meter.start(Phase::Upload);
+        self.writer.close_files().await
+    }
+
     async fn finish(self: Box<Self>) -> Result<Box<dyn Change>> {
         let Self { writer, mut earlier, meter, .. } = *self;
         let _timed = meter.start(Phase::Upload);

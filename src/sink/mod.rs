@@ -38,6 +38,11 @@ pub trait Sink: Send {
     /// Frees what memory it can, by writing rows out early.
     async fn shed(&mut self) -> Result<()>;
 
+    /// As [`Self::shed`], but leaves no file open, if the sink can help it.
+    async fn shed_files(&mut self) -> Result<()> {
+        self.shed().await
+    }
+
     /// Closes the sink's files, and returns the change that commits them.
     async fn finish(self: Box<Self>) -> Result<Box<dyn Change>>;
 }

@@ -21,6 +21,7 @@ use crate::pipeline::routes_table::{RoutesChange, RoutesTable};
 use crate::pipeline::schema;
 use crate::pipeline::writer::{Batch, Checkpoints, RowWriter, WriterEvent, has_freed_enough};
 use crate::runtime::cpu;
+use crate::table::storage::OBJECT_PART_BYTES;
 
 /// Writes and commits the rows of some partitions to the tables of their routes.
 pub struct RoutedWriter {
@@ -205,13 +206,20 @@ impl RowWriter for RoutedWriter {
         if self.floor.memory_bytes() >= before / 4 {
             self.floor.shed().await?;
         }
+        // An open file holds its bytes until they fill a part of the upload. Among many routes, those would soon leave no
+        // memory for rows.
+        let busy_routes = self.routes.writers.values().filter(|route| route.batch.has_rows()).count();
+        let closes_files = busy_routes * OBJECT_PART_BYTES > self.context.worker.budget.reservations_share();
         let mut sheds = Vec::new();
         for (name, route) in
             self.routes.writers.iter_mut().sorted_by_key(|(_, route)| Reverse(route.batch.memory_bytes()))
         {
             if to_shed > 0 {
                 to_shed = to_shed.saturating_sub(route.batch.memory_bytes());
-                sheds.push(async move { route.batch.shed().await.err().map(|error| (name.clone(), error)) });
+                sheds.push(async move {
+                    let shed = if closes_files { route.batch.shed_files().await } else { route.batch.shed().await };
+                    shed.err().map(|error| (name.clone(), error))
+                });
             }
         }
         let failures: Vec<_> = stream::iter(sheds).buffered(ROUTES_AT_ONCE).collect().await;

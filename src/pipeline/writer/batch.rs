@@ -169,6 +169,14 @@ impl Batch {
         }
     }
 
+    /// Frees memory by writing out the rows, to files that are then closed.
+    pub async fn shed_files(&mut self) -> Result<()> {
+        match &mut self.rows {
+            Some(sink) => sink.shed_files().await.inspect_err(blame_storage(&self.context)),
+            None => Ok(()),
+        }
+    }
+
     fn check_error_rate(&self) -> Result<()> {
         let limit = self.context.config.max_error_rate;
         let records = self.stats.records;

@@ -46,7 +46,7 @@ use self::location::{Location, Root};
 use self::objects::Object;
 pub use self::s3::AwsIdentity;
 use self::upload::ResolvedFile;
-pub use self::upload::Upload;
+pub use self::upload::{OBJECT_PART_BYTES, Upload};
 use crate::config::Properties;
 use crate::runtime::{Context, Result};
 
