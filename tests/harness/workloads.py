@@ -26,9 +26,9 @@ class Workload:
             self.expected = json.loads(generator.stderr.readlines()[-1])
 
 
-def repeated_logs(total_bytes: float = float("inf")) -> Iterator[tuple[None, bytes]]:
+def repeated_logs(total_bytes: float = float("inf"), distinct: int = 20_000) -> Iterator[tuple[None, bytes]]:
     """A backlog that costs little to make. It repeats too seldom for a Kafka batch to compress the better for it."""
-    for value in itertools.cycle([value for _, value in Workload("logs", records=20_000) if value]):
+    for value in itertools.cycle([value for _, value in Workload("logs", records=distinct) if value]):
         if total_bytes <= 0:
             return
         total_bytes -= len(value)
