@@ -11,6 +11,7 @@ import pytest
 from harness import samples
 from harness.cells import ordered, spell
 from harness.engines import ClickHouse, run_trino
+from harness.frazil import NO_TIMER
 from harness.readers import duckdb_connection
 from harness.spark import run_spark
 from harness.topic import Topic
@@ -138,7 +139,7 @@ def spark_and_duckdb_read_a_variant(frazil, spark, topic, table):
     # Five files, which is enough for compaction, each with other shapes.
     for first in range(0, len(rows), 2):
         topic.send(((None, row) for row in rows[first : first + 2]), partition=0)
-        frazil.drain(table=settings)
+        frazil.drain(table=settings | NO_TIMER)
 
     def check(files):
         read = spark.rows(table, "id, to_json(doc) as doc")
