@@ -72,6 +72,10 @@ impl RoutedDecoder {
         self.layouts.len()
     }
 
+    pub fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
     pub fn max_tables(&self) -> usize {
         self.route_by.max_tables
     }

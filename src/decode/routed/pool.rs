@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
-use super::RoutedDecoder;
+use super::route::Routes;
 use crate::checkpoint::RouteName;
 use crate::decode::output::{Decoded, RouteRows, Rows, SharedRows};
 use crate::runtime::{MemoryBudget, Result};
@@ -46,14 +46,14 @@ impl RowPool {
     }
 
     /// Whether it has rows that must be written before some of the [`Decoded::routed`] ones, to keep their order.
-    pub fn precedes(&self, decoded: &Decoded, decoder: &RoutedDecoder) -> bool {
-        let index_of = |rows: &RouteRows| decoder.routes.get_index_of(&rows.route);
+    pub fn precedes(&self, decoded: &Decoded, routes: &Routes) -> bool {
+        let index_of = |rows: &RouteRows| routes.get_index_of(&rows.route);
         decoded.routed.iter().filter_map(index_of).any(|index| self.owners.contains_key(&(index as u32)))
     }
 
-    /// Adds rows that `decoder` gave. The pool must be emptied before a route's schema changes.
-    pub fn push(&mut self, shared: SharedRows, decoder: &RoutedDecoder) {
-        for ((index, &records), (name, route)) in (0..).zip(&shared.records).zip(&decoder.routes) {
+    /// Adds rows that were decoded for `routes`. The pool must be emptied before a route's schema changes.
+    pub fn push(&mut self, shared: SharedRows, routes: &Routes) {
+        for ((index, &records), (name, route)) in (0..).zip(&shared.records).zip(routes) {
             let Some(route) = route.as_ref().filter(|_| records > 0) else { continue };
             let new = || Owner { name: name.clone(), schema: route.decoder.arrow_schema().clone(), records: 0 };
             self.owners.entry(index).or_insert_with(new).records += records;

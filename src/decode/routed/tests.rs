@@ -78,10 +78,10 @@ fn by_route(decoder: &RoutedDecoder, passes: &[&Decoded]) -> BTreeMap<RouteName,
     let mut pool = RowPool::default();
     let mut routed = Vec::new();
     for decoded in passes {
-        if pool.precedes(decoded, decoder) {
+        if pool.precedes(decoded, decoder.routes()) {
             routed.extend(std::mem::take(&mut pool).divide().unwrap());
         }
-        decoded.shared.iter().for_each(|shared| pool.push(shared.clone(), decoder));
+        decoded.shared.iter().for_each(|shared| pool.push(shared.clone(), decoder.routes()));
         routed.extend(decoded.routed.iter().filter(|route| route.halts || route.records > 0).cloned());
     }
     let mut all = BTreeMap::new();

@@ -154,11 +154,11 @@ impl RowWriter for RoutedWriter {
         for name in diverged.map(|(name, _)| name.clone()).collect_vec() {
             self.routes.read_alone(&name, "the log was truncated below its offsets");
         }
-        if self.pool.precedes(&decoded, decoder) {
+        if self.pool.precedes(&decoded, decoder.routes()) {
             self.empty_pool().await?;
         }
         let routed = std::mem::take(&mut decoded.routed);
-        decoded.shared.drain(..).for_each(|shared| self.pool.push(shared, decoder));
+        decoded.shared.drain(..).for_each(|shared| self.pool.push(shared, decoder.routes()));
         self.floor.add(None, &[], slice, decoded).await?;
         self.hand_out(routed).await?;
         if self.pool.is_full(&self.context.worker.budget) { self.empty_pool().await } else { Ok(()) }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::blocks::Blocks;
 use super::deal::Deal;
-use super::{build, unless_absent};
+use super::sparse::{build, unless_absent};
 use crate::runtime::Result;
 
 /// The most that [`divide`] takes for each row and list item, beside its copy. It may be far more than a value takes.
@@ -69,7 +69,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::table::batches::{is_absent, memory_bytes, share_nulls};
+    use crate::table::batches::sparse::{is_absent, memory_bytes, share_nulls};
     use crate::table::fixture::{self, batch, schema};
 
     const NESTED: &str = r#"{"type":"struct","fields":[{"id":50,"name":"a","required":true,"type":"string"},

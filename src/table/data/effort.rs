@@ -11,7 +11,7 @@ use itertools::Itertools;
 use parquet::basic::Compression;
 
 use super::compression::{self, Effort};
-use super::dictionary::Sample;
+use super::sample::Sample;
 use crate::runtime::{Result, lock};
 
 /// By what share all columns together may be larger than at the ceiling.

@@ -21,6 +21,7 @@ mod positions;
 mod queue;
 mod reader;
 mod recode;
+mod sample;
 mod small_deletes;
 #[cfg(test)]
 mod tests;
