@@ -49,6 +49,42 @@ def test_three_workers_share_a_table(frazil, topic, table, ledger, protocol):
     ledger.check_history(table)
 
 
+def test_a_static_member_finishes_the_rebalance_that_it_died_in(frazil, table, ledger, proxy):
+    """A cooperative rebalance has two rounds, and the member that gives partitions up must start the second."""
+    ledger.send(40)
+    held = proxy.hold(commits_records)
+    giver = frazil.start(instance="a", catalog={"uri": proxy.uri, "timeout": "5m"})
+    giver.wait_until(held.arrived.is_set, "the commit to be held")
+    taker = frazil.start(instance="b")
+    giver.wait_until(lambda: "revoked 2 partitions" in giver.log, "the first round")
+
+    giver.kill()
+    workers = [frazil.start(instance="a"), taker]
+
+    taker.wait_until(lambda: [w.state(table).get("partitions") for w in workers] == [2, 2], "equal shares")
+    taker.wait_until_committed(table)
+    ledger.check_history(table)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_static_member_reads_what_was_added_while_it_was_away(frazil, topic, other_topic, table, ledger, protocol):
+    properties = {"session.timeout.ms": "300000", **PROTOCOLS[protocol], "group.instance.id": "a"}
+    frazil.configure(kafka={"properties": properties})
+    added = table.suffixed("_added")
+    ledger.send(8)
+    frazil.drain()
+
+    ledger.add_partition()
+    ledger.send(8, partition=topic.partitions - 1)
+    frazil.drain()
+    other_topic.send([(None, {"id": 1})])
+    tables = [{"table": table.name, "topic": topic.name}, {"table": added.name, "topic": other_topic.name}]
+    frazil.drain(tables=tables, defaults={"kafka_columns": True})
+
+    ledger.check_history(table)
+    assert added.ids() == [1]
+
+
 @pytest.mark.parametrize("shares_topic", [False, True], ids=["own topic", "same topic"])
 def test_a_stalled_table_starves_no_other(frazil, topic, other_topic, table, proxy, shares_topic):
     """The backlogs are several times the memory for records in transit."""

@@ -8,14 +8,14 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use secrecy::ExposeSecret;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 
 use super::context::{Callbacks, Consumer};
+use super::rebalance::RebalanceListener;
 use super::{oauth, tls};
 use crate::auth::KEYTAB_ADVICE;
 use crate::config::{KafkaConfig, LACKS_KERBEROS};
 use crate::runtime::{Error, Result, lock};
-use crate::source::GroupEvent;
 
 /// For one request to a broker.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -79,7 +79,7 @@ impl KafkaClient {
         config: &KafkaConfig,
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
-        events: Option<mpsc::UnboundedSender<GroupEvent>>,
+        rebalances: Option<Arc<RebalanceListener>>,
     ) -> Result<Self> {
         let own = config.properties.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
         let mut settings = ClientConfig::new();
@@ -90,7 +90,7 @@ impl KafkaClient {
             settings.set(name, value);
         }
         settings.set("bootstrap.servers", &config.brokers);
-        let context = Callbacks::new(events);
+        let context = Callbacks::new(rebalances);
         let consumer = Arc::new(settings.create_with_context(context).map_err(|error| unusable(error, &settings))?);
         if let Some(tokens) = &config.tokens {
             oauth::supply_tokens(tokens, &consumer)?;
@@ -119,7 +119,7 @@ impl KafkaClient {
 
     /// Passes queued logs and errors to the context. A group member has a thread for that.
     fn serve_events(&self) {
-        if self.consumer.context().events.is_none() {
+        if self.consumer.context().rebalances.is_none() {
             while self.consumer.poll(Duration::from_millis(1)).is_some() {}
         }
     }

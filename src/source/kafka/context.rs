@@ -1,18 +1,16 @@
 //! The callbacks that librdkafka makes while a client is polled: logs, connection errors and rebalances.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use tokio::sync::{mpsc, oneshot};
+use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::partition_list::partition_of;
+use super::rebalance::RebalanceListener;
 use crate::runtime::{Error, lock};
-use crate::source::GroupEvent;
 
 /// librdkafka repeats a lasting connection error this often.
 const CONNECTION_ERROR_LIFETIME: Duration = Duration::from_secs(35);
@@ -25,7 +23,7 @@ pub struct Callbacks {
     /// Why the last request for an OAUTHBEARER token failed, until one succeeds.
     pub token_failure: Mutex<Option<Error>>,
     /// Only a group member has this.
-    pub events: Option<mpsc::UnboundedSender<GroupEvent>>,
+    pub rebalances: Option<Arc<RebalanceListener>>,
 }
 
 #[derive(Clone)]
@@ -63,19 +61,11 @@ impl ClientContext for Callbacks {
 }
 
 impl ConsumerContext for Callbacks {
-    /// Assigned partitions are paused, since a member fetches nothing. A revocation blocks until it is released.
     fn rebalance(&self, consumer: &Consumer, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        let partitions = list.elements().iter().map(partition_of).collect();
-        let result = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            let assigned = list.set_all_offsets(Offset::End).and_then(|()| consumer.incremental_assign(list));
-            self.send(GroupEvent::Assigned(partitions));
-            assigned.and_then(|()| consumer.pause(list))
-        } else {
-            let (release, released) = oneshot::channel();
-            self.send(GroupEvent::Revoked { partitions, release });
-            // Not `blocking_recv`, which panics when a client is dropped on an async thread.
-            drop(futures::executor::block_on(released));
-            consumer.incremental_unassign(list)
+        let Some(listener) = &self.rebalances else { return };
+        let result = match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => listener.assign(consumer, list),
+            _ => listener.revoke(consumer, list),
         };
         if let Err(error) = result {
             tracing::debug!("rebalance: {error}");
@@ -84,14 +74,8 @@ impl ConsumerContext for Callbacks {
 }
 
 impl Callbacks {
-    pub fn new(events: Option<mpsc::UnboundedSender<GroupEvent>>) -> Self {
-        Self { connection_error: Mutex::default(), token_failure: Mutex::default(), events }
-    }
-
-    pub fn send(&self, event: GroupEvent) {
-        if let Some(events) = &self.events {
-            drop(events.send(event));
-        }
+    pub fn new(rebalances: Option<Arc<RebalanceListener>>) -> Self {
+        Self { connection_error: Mutex::default(), token_failure: Mutex::default(), rebalances }
     }
 
     pub fn recent_connection_error(&self) -> Option<ConnectionError> {

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::client::{CallError, KafkaClient, TIMEOUT};
 use super::context::Consumer;
 use super::partition_list::{partition_list, partition_of};
+use super::rebalance::RebalanceListener;
 use crate::checkpoint::TopicPartition;
 use crate::config::KafkaConfig;
 use crate::runtime::{Error, Result};
@@ -32,19 +33,22 @@ const CLASSIC_DEFAULTS: [(&str, &str); 2] = [
 
 struct KafkaMember {
     client: KafkaClient,
+    rebalances: Arc<RebalanceListener>,
     leaving: CancellationToken,
     left: CancellationToken,
 }
 
 pub fn join(config: &KafkaConfig, group: &str) -> Result<(Arc<dyn GroupMember>, mpsc::UnboundedReceiver<GroupEvent>)> {
-    let protocol = config.properties.get("group.protocol").map(ExposeSecret::expose_secret);
+    let property = |name| config.properties.get(name).map(ExposeSecret::expose_secret);
+    let is_classic = !property("group.protocol").is_some_and(|name| name.eq_ignore_ascii_case("consumer"));
     // Under KIP-848 the broker decides these, and librdkafka refuses them.
-    let defaults =
-        if protocol.is_some_and(|name| name.eq_ignore_ascii_case("consumer")) { &[][..] } else { &CLASSIC_DEFAULTS };
+    let defaults = if is_classic { &CLASSIC_DEFAULTS[..] } else { &[] };
     let (sender, events) = mpsc::unbounded_channel();
-    let client = KafkaClient::new(config, defaults, &[("group.id", group)], Some(sender))?;
+    let rebalances = Arc::new(RebalanceListener::new(sender, is_classic && property("group.instance.id").is_some()));
+    let client = KafkaClient::new(config, defaults, &[("group.id", group)], Some(rebalances.clone()))?;
 
-    let member = Arc::new(KafkaMember { client, leaving: CancellationToken::new(), left: CancellationToken::new() });
+    let member =
+        Arc::new(KafkaMember { client, rebalances, leaving: CancellationToken::new(), left: CancellationToken::new() });
     let polled = member.clone();
     let group = group.to_owned();
     std::thread::spawn(move || polled.poll_until_left(&group));
@@ -58,7 +62,7 @@ impl KafkaMember {
             if let Some(Err(error)) = consumer.poll(POLL_INTERVAL)
                 && let Some(refusal) = refusal(consumer, group, &error)
             {
-                consumer.context().send(GroupEvent::Refused(refusal));
+                self.rebalances.send(GroupEvent::Refused(refusal));
             }
         }
         if consumer.close_queue().is_ok() {
@@ -106,11 +110,7 @@ pub async fn committed(client: &KafkaClient, partitions: &[TopicPartition]) -> R
 #[async_trait]
 impl GroupMember for KafkaMember {
     fn subscribe(&self, topics: &BTreeSet<&str>) -> Result<()> {
-        if topics.is_empty() {
-            self.client.consumer.unsubscribe();
-            return Ok(());
-        }
-        let subscribed = self.client.consumer.subscribe(&Vec::from_iter(topics.iter().copied()));
+        let subscribed = self.rebalances.subscribe(&self.client.consumer, topics);
         subscribed.map_err(|error| Error::permanent(format!("cannot subscribe to the topics: {error}")))
     }
 

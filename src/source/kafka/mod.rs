@@ -16,6 +16,7 @@ mod oauth;
 mod packed_batch;
 mod partition_list;
 mod probe;
+mod rebalance;
 mod tls;
 
 pub use self::cluster::Kafka;
