@@ -2,11 +2,12 @@
 
 import json
 
+from harness.frazil import DISTANT_INTERVAL
 from harness.topic import Topic
 
 # Twenty commits of ten files each are the least that calls for a compaction.
 COMMITS, SHARDS = 20, 10
-SHARDED = {"partition_by": ["shard"], "checkpoint": {"interval": "6h", "max_records": SHARDS}}
+SHARDED = {"partition_by": ["shard"], "checkpoint": {"interval": DISTANT_INTERVAL, "max_records": SHARDS}}
 
 
 def send_commits(topic, commits):
@@ -52,7 +53,7 @@ def test_a_small_table_is_compacted_while_a_large_ones_compaction_is_held(frazil
     large, held = table.suffixed("_large"), proxy.hold(replaces_large)
     with Topic(servers.kafka, f"{topic.name}-large") as large_topic:
         large_topic.send(((None, {"id": n, "text": rng.randbytes(50_000).hex()}) for n in range(30)), partition=0)
-        often = {"checkpoint": {"interval": "6h", "max_records": 5}, "maintenance": {"every": "1s"}}
+        often = {"checkpoint": {"interval": DISTANT_INTERVAL, "max_records": 5}, "maintenance": {"every": "1s"}}
         tables = [
             {"table": large.name, "topic": large_topic.name, **often},
             {"table": table.name, "topic": topic.name, **SHARDED},

@@ -8,6 +8,7 @@ import pytest
 
 from harness.auth import UNAUTHORIZED, OAuth2
 from harness.changes import Changes
+from harness.frazil import DISTANT_INTERVAL
 from harness.front import AgingFront, StoreFront
 from harness.google import ServiceAccount
 from harness.hosted import BigLake, Databricks, Hosted, S3Tables, SigV4, Vending
@@ -399,7 +400,7 @@ def test_credentials_run_out_within_an_upload_and_within_a_compaction(frazil, to
     changes.send([{"id": key, "text": rng.randbytes(400_000 if key < 11 else 4).hex()} for key in range(40)])
     settings = {"mode": "upsert", "envelope": "debezium", "key": "id", "maintenance": {"every": "1s"}}
     settings |= {"properties": {"write.parquet.compression-codec": "uncompressed"}}
-    worker = frazil.start(table={**settings, "checkpoint": {"interval": "6h", "max_records": 40}})
+    worker = frazil.start(table={**settings, "checkpoint": {"interval": DISTANT_INTERVAL, "max_records": 40}})
     worker.wait_until_committed(table)
     changes.send([{"id": key, "text": "changed"} for key in range(11, 51)])
     worker.wait_until(lambda: operation() == "replace", "a compaction")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.frazil import NO_TIMER
+from harness.frazil import DISTANT_INTERVAL, NO_TIMER
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_seek_to_the_stored_offset_resumes_a_stopped_table(frazil, topic, tabl
 
 def test_no_table_stops_for_a_column_that_is_gone(frazil, topic, table):
     table.create({"id": "long", "amount": "int"})
-    worker = frazil.start(table={"on_error": "stop", "checkpoint": {"interval": "6h", "max_records": 1}})
+    worker = frazil.start(table={"on_error": "stop", "checkpoint": {"interval": DISTANT_INTERVAL, "max_records": 1}})
     topic.send([(None, {"id": 0, "amount": 1})], partition=0)
     worker.wait_until(lambda: worker.commits == 1, "a commit")
 

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 
+from harness.frazil import DISTANT_INTERVAL
 from harness.proxy import UNAVAILABLE
 from harness.shapes import LZ4
 from harness.topic import Topic
@@ -94,7 +95,7 @@ def test_a_higher_priority_goes_first_and_the_other_table_still_moves(frazil, se
                 {"table": table.name, "topic": topic.name, "priority": priority},
                 {"table": other.name, "topic": other_topic.name},
             ],
-            defaults={"checkpoint": {"interval": "1h", "max_records": count // 40}},
+            defaults={"checkpoint": {"interval": DISTANT_INTERVAL, "max_records": count // 40}},
             timeout=280,
         )
 

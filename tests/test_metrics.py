@@ -6,7 +6,7 @@ import subprocess
 
 from harness.background import repeating
 from harness.changes import Changes
-from harness.frazil import NO_TIMER
+from harness.frazil import DISTANT_INTERVAL, NO_TIMER
 from harness.process import java
 from harness.prometheus import dashboard_queries, metric_queries, promtool, run_monitoring
 from harness.proxy import CONFLICT, UNAVAILABLE, commits_records
@@ -111,7 +111,7 @@ def test_status_accounts_for_a_batch(frazil, topic, table, proxy):
     setbacks = [UNAVAILABLE, CONFLICT]
     proxy.gate = lambda request: setbacks.pop() if setbacks and commits_records(request) else None
 
-    worker = frazil.start(table={"checkpoint": {"interval": "6h", "max_records": len(sent)}})
+    worker = frazil.start(table={"checkpoint": {"interval": DISTANT_INTERVAL, "max_records": len(sent)}})
     worker.wait_until(lambda: worker.state(table).get("last_batch") and not worker.state(table)["error"], "a commit")
 
     status = worker.state(table)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness.frazil import NO_TIMER
+from harness.frazil import DISTANT_INTERVAL, NO_TIMER
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
@@ -46,7 +46,7 @@ def test_an_idle_table_gets_no_commits(frazil, topic, table, ledger, proxy):
 
 def test_max_records_commits_before_the_interval(frazil, topic, table, ledger):
     ledger.send(100, partition=0)
-    worker = frazil.start(table={"checkpoint": {"interval": "6h", "max_records": 50}})
+    worker = frazil.start(table={"checkpoint": {"interval": DISTANT_INTERVAL, "max_records": 50}})
 
     worker.wait_until(lambda: sum(table.offsets(topic)) > 0, "an early commit")
 

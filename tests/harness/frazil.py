@@ -20,8 +20,10 @@ from harness.topic import Topic
 CHECKOUT = Path(__file__).resolve().parents[2]
 # Neither UTC nor a zone that a test names, so that any use of the machine's zone shows.
 ENVIRONMENT = {"TZ": "America/St_Johns", "NO_COLOR": "1"}
+# Checkpoints fall on multiples of the interval since 1970, and the longest is six hours. This one's next is hours away.
+DISTANT_INTERVAL = f"{max(range(300, 361), key=lambda minutes: -(time.time() - 60) % (60 * minutes))}m"
 # Table settings under which only a signal, a rebalance or the end of a drain commits.
-NO_TIMER = {"checkpoint": {"interval": "6h"}}
+NO_TIMER = {"checkpoint": {"interval": DISTANT_INTERVAL}}
 
 
 def find_binary() -> Path:
