@@ -40,7 +40,7 @@ pub async fn spill(storage: &Storage, location: &str, mut rows: RowStream) -> Re
         pieces.push(SpilledBatch { range: start..end, rows, schema });
         upload.write(bytes).await?;
     }
-    upload.finish().await?;
+    upload.finish(Vec::new()).await?;
     let storage = storage.clone();
     let location = location.to_owned();
     Ok(stream::iter(pieces).then(move |piece| read(storage.clone(), location.clone(), piece)).boxed())

@@ -209,7 +209,7 @@ impl OpenFile {
         let bytes = last.bytes + encoder.row_group_bytes() + encoder.closing_bytes();
         let finish = move || encoder.encode(last.rows, last.bytes, true).and_then(|()| encoder.finish());
         let (rest, mut file) = cpu::run_sized(bytes, finish).await.context(format_args!("writing {location}"))?;
-        upload.finish_after(rest).await?;
+        upload.finish(vec![rest]).await?;
         let spec_id = context.table.metadata.default_partition_spec_id();
         file.file_path = location.into();
         file.partition = partition;

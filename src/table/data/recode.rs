@@ -90,8 +90,7 @@ impl Recoder<'_> {
             upload.write(encoder.take_output()).await?;
         }
         let (rest, written) = cpu::run(move || encoder.finish()).await.context(&doing)?;
-        upload.write(rest).await?;
-        upload.finish().await?;
+        upload.finish(vec![rest]).await?;
         let DataFile { partition, sort_order_id, .. } = file.file().clone();
         let written = DataFile { file_path: location.into(), partition, sort_order_id, ..written };
         Ok(Some(ContentFile { spec_id: file.spec_id, file: written }))

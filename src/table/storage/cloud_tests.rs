@@ -71,7 +71,7 @@ async fn each_store_renews_its_vended_token_between_two_parts() {
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(3400)).await;
         tokio::time::resume();
-        upload.finish().await.unwrap();
+        upload.finish(Vec::new()).await.unwrap();
 
         let parts = server.calls("PUT");
         for (part, expected) in [(&parts[0], "secret-1"), (&parts[1], "secret-2")] {

@@ -128,7 +128,7 @@ impl FileWrite for Writer {
     }
 
     async fn close(&mut self) -> iceberg::Result<FileMetadata> {
-        self.upload.take().ok_or_else(already_closed)?.finish().await.map_err(wrap)?;
+        self.upload.take().ok_or_else(already_closed)?.finish(Vec::new()).await.map_err(wrap)?;
         Ok(FileMetadata { size: self.size })
     }
 }

@@ -157,7 +157,7 @@ impl Storage {
 
     /// Writes a file whose content is `pieces`, one after another.
     pub async fn write_pieces(&self, location: &str, pieces: Vec<Bytes>) -> Result<()> {
-        self.upload(location)?.write_whole(pieces).await
+        self.upload(location)?.finish(pieces).await
     }
 
     pub fn upload(&self, location: &str) -> Result<Upload> {

@@ -88,7 +88,7 @@ async fn an_upload_holds_at_most_one_part_and_appears_when_finished() {
             upload.write(content.slice_ref(chunk)).await.unwrap();
             assert!(upload.memory_bytes() <= OBJECT_PART_BYTES);
         }
-        upload.finish().await.unwrap();
+        upload.finish(Vec::new()).await.unwrap();
         assert!(storage.read(&location).await.unwrap() == content);
     }
 }
@@ -182,7 +182,7 @@ async fn s3_parts_have_one_size_and_a_dropped_upload_is_aborted() {
     for size in [5, OBJECT_PART_BYTES, 2] {
         upload.write(vec![0; size].into()).await.unwrap();
     }
-    upload.finish().await.unwrap();
+    upload.finish(Vec::new()).await.unwrap();
     assert_eq!(server.calls("PUT").iter().map(|call| call.body.len()).collect::<Vec<_>>(), [OBJECT_PART_BYTES, 7]);
 
     let mut upload = storage.upload("s3://lake/y").unwrap();
@@ -198,7 +198,7 @@ async fn an_upload_that_lost_a_part_cannot_be_finished() {
     let server = server.await;
     let mut upload = s3(&server.url, &[]).upload("s3://lake/x").unwrap();
     assert!(upload.write(vec![0; OBJECT_PART_BYTES].into()).await.is_err());
-    assert_eq!(upload.finish().await.unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(upload.finish(Vec::new()).await.unwrap_err().kind(), ErrorKind::Denied);
     server.wait_for("DELETE /lake/x?uploadId=7").await;
     assert_eq!(server.calls("POST").len(), 1);
 }

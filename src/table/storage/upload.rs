@@ -1,7 +1,7 @@
 //! Streams a file to storage in parts of one size, which some stores require.
 
-use std::mem;
 use std::path::PathBuf;
+use std::{iter, mem};
 
 use bytes::Bytes;
 use object_store::PutPayload;
@@ -69,33 +69,15 @@ impl Upload {
         self.buffer.capacity()
     }
 
-    pub async fn finish(mut self) -> Result<()> {
-        let rest = mem::take(&mut self.buffer);
-        self.finish_with(rest.into()).await
-    }
-
-    /// As [`Self::write`] and then [`Self::finish`], but the last `bytes` are not copied.
-    pub async fn finish_after(mut self, bytes: Bytes) -> Result<()> {
-        if self.buffer.len() + bytes.len() >= self.part_bytes {
-            self.write(bytes).await?;
-            return self.finish().await;
+    /// Ends the file with the `last` pieces. They are not copied if they fit a single request.
+    pub async fn finish(mut self, mut last: Vec<Bytes>) -> Result<()> {
+        if self.buffer.len() + last.iter().map(Bytes::len).sum::<usize>() >= OBJECT_PART_BYTES {
+            for piece in mem::take(&mut last) {
+                self.write(piece).await?;
+            }
         }
-        let pieces = [mem::take(&mut self.buffer).into(), bytes];
-        self.finish_with(pieces.into_iter().filter(|piece| !piece.is_empty()).collect()).await
-    }
-
-    /// Writes all of a file that has not been begun. One that fits a single request is not copied.
-    pub(super) async fn write_whole(mut self, pieces: Vec<Bytes>) -> Result<()> {
-        if pieces.iter().map(Bytes::len).sum::<usize>() < OBJECT_PART_BYTES {
-            return self.finish_with(PutPayload::from_iter(pieces)).await;
-        }
-        for piece in pieces {
-            self.write(piece).await?;
-        }
-        self.finish().await
-    }
-
-    async fn finish_with(mut self, rest: PutPayload) -> Result<()> {
+        let pieces = iter::once(mem::take(&mut self.buffer).into()).chain(last);
+        let rest = pieces.filter(|piece| !piece.is_empty()).collect();
         let finished = match self.take_state() {
             Ok(state) => state.finish(rest, self.local).await,
             Err(error) => Err(error),
