@@ -35,7 +35,12 @@ use crate::runtime::{Error, MemoryBudget, Result};
 const MOST_BATCH_BYTES: usize = 4 << 20;
 
 /// After this many records, the columns are sized for the whole chunk, which spares copying them as they grow.
-const SIZING_RECORDS: usize = 32;
+pub(super) const SIZING_RECORDS: usize = 32;
+
+/// How many times the room of the `seen` records all `count` need, with an eighth to spare for larger rows.
+pub(super) fn sizing_factor(seen: usize, count: usize) -> usize {
+    (count * 9 / 8).div_ceil(seen)
+}
 
 /// Fails if a table's `schema` file is no schema of a row, or its `transform` no program. The error is ready to print.
 pub fn check_schema_files(routing: &Routing) -> Result<(), String> {
@@ -215,8 +220,7 @@ impl Decoder {
         let batch_bytes = self.batch_bytes(MOST_BATCH_BYTES);
         for (index, consumed) in records.consumed_at(now).enumerate() {
             if index == SIZING_RECORDS {
-                // With an eighth to spare, as later rows may be larger.
-                let factor = (records.iter().len() * 9 / 8).div_ceil(SIZING_RECORDS);
+                let factor = sizing_factor(index, records.iter().len());
                 stages.writer.consumer.rows().make_room(factor, batch_bytes.min(MOST_BATCH_BYTES));
             }
             let offset = consumed.record.offset;

@@ -20,7 +20,7 @@ use self::fan_out::{FanOut, Finished};
 pub use self::pool::RowPool;
 use self::route::{RouteDecoder, Routes};
 use self::sharing::decode_alike;
-use super::decoder::Decoder;
+use super::decoder::{Decoder, SIZING_RECORDS, sizing_factor};
 use super::format::RegistrySchemas;
 use super::output::{BadRecord, Decoded, RouteRows};
 use super::records::RecordSlice;
@@ -30,9 +30,6 @@ use crate::config::{OnError, RouteBy};
 
 /// The most memory for the rows of one call. It is more than one table gets, so that each route has a fair batch.
 const MOST_BATCH_BYTES: usize = 16 << 20;
-
-/// The columns are sized for all records after this many for each writer, or after an eighth if that is fewer.
-const SIZING_RECORDS: usize = 32;
 
 /// The offsets of the records that a route's schema must change for, by the index of their slice in a sample.
 pub type Wanted = BTreeMap<usize, Vec<i64>>;
@@ -197,11 +194,11 @@ impl RoutedDecoder {
         let batch_bytes = self.entry.batch_bytes(MOST_BATCH_BYTES);
         let count = records.iter().len();
         let writers = if is_shared { self.layout_count() } else { self.routes.len() };
+        // Each writer should have seen enough records, but most of the chunk should be still to come.
         let sizing_records = (writers * SIZING_RECORDS).min(count / 8).max(SIZING_RECORDS);
         for (index, consumed) in records.consumed_at(now).enumerate() {
             if index == sizing_records {
-                // With an eighth to spare, as later rows may be larger.
-                fan_out.make_room((count * 9 / 8).div_ceil(index), batch_bytes.min(MOST_BATCH_BYTES));
+                fan_out.make_room(sizing_factor(index, count), batch_bytes.min(MOST_BATCH_BYTES));
             }
             let offset = consumed.record.offset;
             if fan_out.most_bytes() + arena.allocated_bytes() > batch_bytes {

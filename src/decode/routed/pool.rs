@@ -65,26 +65,16 @@ impl RowPool {
 
     /// Gives each route its rows, in their order and in its own schema. A route may get several batches.
     pub fn divide(mut self) -> Result<Vec<RouteRows>> {
+        let has_one_schema = |a: &SharedRows, b: &SharedRows| a.rows.batch.schema_ref() == b.rows.batch.schema_ref();
+        let alike = self.by_layout.values().flat_map(|parts| parts.chunk_by(has_one_schema));
         let mut divided = Vec::new();
-        for parts in self.by_layout.values() {
-            for mut rest in parts.chunk_by(|a, b| a.rows.batch.schema_ref() == b.rows.batch.schema_ref()) {
-                for length in Run::lengths(rest.iter().map(|part| (&part.rows.batch, part.owners.len()))) {
-                    let run;
-                    (run, rest) = rest.split_at(length);
-                    let parts = run.iter().map(|part| (&part.rows.batch, part.owners.as_slice())).collect_vec();
-                    for (index, batch) in batches::divide(&parts)? {
-                        let Some(owner) = self.owners.get_mut(&index) else { continue };
-                        let rows = Rows { batch: batches::rearrange(batch, &owner.schema)?, ..run[0].rows.clone() };
-                        let records = std::mem::take(&mut owner.records);
-                        divided.push(RouteRows {
-                            route: owner.name.clone(),
-                            rows,
-                            source: None,
-                            records,
-                            halts: false,
-                        });
-                    }
-                }
+        for run in alike.flat_map(|parts| Run::split(parts, |part| (&part.rows.batch, part.owners.len()))) {
+            let parts = run.iter().map(|part| (&part.rows.batch, part.owners.as_slice())).collect_vec();
+            for (index, batch) in batches::divide(&parts)? {
+                let Some(owner) = self.owners.get_mut(&index) else { continue };
+                let rows = Rows { batch: batches::rearrange(batch, &owner.schema)?, ..run[0].rows.clone() };
+                let records = std::mem::take(&mut owner.records);
+                divided.push(RouteRows { route: owner.name.clone(), rows, source: None, records, halts: false });
             }
         }
         Ok(divided)

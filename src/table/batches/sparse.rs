@@ -132,7 +132,7 @@ pub fn interleave(batches: &[&RecordBatch], places: &[(usize, usize)]) -> Result
 
 /// Joins consecutive batches, as far as [`Run`] finds that worthwhile. Each is freed once it is copied.
 pub fn merge(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
-    let lengths = Run::lengths(batches.iter().map(|rows| (rows, rows.num_rows())));
+    let lengths = Vec::from_iter(Run::split(&batches, |rows| (rows, rows.num_rows())).map(<[_]>::len));
     let mut batches = batches.into_iter();
     lengths.into_iter().map(|length| concat(Vec::from_iter(batches.by_ref().take(length)))).collect()
 }
@@ -164,22 +164,18 @@ pub struct Run {
 }
 
 impl Run {
-    /// Divides `parts` into runs, and returns the number of parts in each. A part is a number of rows of a batch.
-    pub fn lengths<'a>(parts: impl Iterator<Item = (&'a RecordBatch, usize)>) -> Vec<usize> {
-        let mut lengths = Vec::new();
-        let mut run = Self::default();
-        for (batch, rows) in parts {
-            run.add(batch, rows);
-            match lengths.last_mut() {
-                Some(length) if run.rows * run.row_bytes <= 2 * run.separate_bytes => *length += 1,
-                _ => {
-                    run = Self::default();
-                    run.add(batch, rows);
-                    lengths.push(1);
-                }
-            }
-        }
-        lengths
+    /// Divides `parts` into runs. `rows_of` gives a part's batch, and the number of its rows that the part has.
+    pub fn split<T>(mut parts: &[T], rows_of: impl Fn(&T) -> (&RecordBatch, usize)) -> impl Iterator<Item = &[T]> {
+        std::iter::from_fn(move || {
+            let mut run = Self::default();
+            let fits = |part: &&T| {
+                let (batch, rows) = rows_of(part);
+                run.add(batch, rows);
+                run.rows * run.row_bytes <= 2 * run.separate_bytes
+            };
+            // The first part always fits. No part is left if the slice cannot give one.
+            parts.split_off(..parts.iter().take_while(fits).count().max(1))
+        })
     }
 
     /// The bytes that each row of the copy takes, before any text or list items.

@@ -83,10 +83,7 @@ impl RowQueue {
     }
 
     fn push_copy(&mut self, picks: Vec<(Arc<RecordBatch>, Range<usize>)>) -> Result<()> {
-        let mut rest = picks.as_slice();
-        for length in Run::lengths(picks.iter().map(|(pool, rows)| (&**pool, rows.len()))) {
-            let run;
-            (run, rest) = rest.split_at(length);
+        for run in Run::split(&picks, |(pool, rows)| (pool, rows.len())) {
             let pools = run.iter().map(|(pool, _)| &**pool).collect_vec();
             let places = run.iter().enumerate().flat_map(|(pool, (_, rows))| rows.clone().map(move |row| (pool, row)));
             self.push(batches::interleave(&pools, &places.collect_vec())?);
