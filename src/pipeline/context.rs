@@ -20,7 +20,7 @@ use crate::runtime::{Error, Result, RetryPolicy, lock};
 use crate::sink::dead_letters::DeadLetterTable;
 use crate::source::FetchError;
 use crate::table::catalog::Catalog;
-use crate::table::data::SharedEfforts;
+use crate::table::data::SharedEncodingPlans;
 use crate::table::{Commit, Committer, FenceReason, NoRows, Table, Unresolved, snapshot};
 use crate::telemetry::{TableReporter, TableState, TableStatus};
 
@@ -41,7 +41,7 @@ pub struct TableContext {
     pub debt: DebtTracker,
     pub log_ends: Arc<LogEnds>,
     /// The routes of one entry have the same.
-    pub efforts: SharedEfforts,
+    pub encoding_plans: SharedEncodingPlans,
     /// Whether the committer's tables may have snapshots that the catalog lacks, which nobody must be told of.
     pub is_staging: bool,
     last_seen: Mutex<Option<LoadedState>>,
@@ -144,7 +144,7 @@ impl TableContext {
             field_check: self.field_check.clone(),
             debt: DebtTracker::default(),
             log_ends: self.log_ends.clone(),
-            efforts: self.efforts.clone(),
+            encoding_plans: self.encoding_plans.clone(),
             is_staging: true,
             last_seen: Mutex::default(),
         })
@@ -185,7 +185,7 @@ impl TableContext {
             reporter,
             debt: DebtTracker::default(),
             log_ends: Arc::default(),
-            efforts: SharedEfforts::default(),
+            encoding_plans: SharedEncodingPlans::default(),
             is_staging: false,
             last_seen: Mutex::default(),
         }

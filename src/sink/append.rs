@@ -5,19 +5,24 @@ use async_trait::async_trait;
 use super::Sink;
 use crate::decode::Rows;
 use crate::runtime::Result;
-use crate::table::data::{DataWriter, SharedEfforts};
+use crate::table::data::{DataWriter, SharedEncodingPlans};
 use crate::table::{Change, ContentFile, Plan, Planned, Table};
 use crate::telemetry::{Meter, Phase, RowOperation};
 
 /// Opens a sink for one checkpoint of an append table.
-pub fn open(table: &Table, efforts: &SharedEfforts) -> Result<Box<dyn Sink>> {
-    let writer = DataWriter::sharing(table, efforts)?;
-    Ok(Box::new(AppendSink { writer, efforts: efforts.clone(), earlier: Append::default(), meter: Meter::default() }))
+pub fn open(table: &Table, encoding_plans: &SharedEncodingPlans) -> Result<Box<dyn Sink>> {
+    let writer = DataWriter::sharing(table, encoding_plans)?;
+    Ok(Box::new(AppendSink {
+        writer,
+        encoding_plans: encoding_plans.clone(),
+        earlier: Append::default(),
+        meter: Meter::default(),
+    }))
 }
 
 struct AppendSink {
     writer: DataWriter,
-    efforts: SharedEfforts,
+    encoding_plans: SharedEncodingPlans,
     /// The files written in earlier schemas.
     earlier: Append,
     meter: Meter,
@@ -33,7 +38,7 @@ impl Sink for AppendSink {
 
     async fn evolve(&mut self, table: &Table) -> Result<()> {
         let _timed = self.meter.start(Phase::Upload);
-        let former = std::mem::replace(&mut self.writer, DataWriter::sharing(table, &self.efforts)?);
+        let former = std::mem::replace(&mut self.writer, DataWriter::sharing(table, &self.encoding_plans)?);
         self.earlier.add(former.finish().await?);
         Ok(())
     }
@@ -109,9 +114,9 @@ mod tests {
     #[tokio::test]
     async fn rows_from_before_and_after_a_schema_change_commit_together() {
         let table = fixture::table(schema(&[("id", "int")]), &[("id", Transform::Identity)], FormatVersion::V2);
-        assert!(open(&table, &SharedEfforts::default()).unwrap().finish().await.unwrap().is_empty());
+        assert!(open(&table, &SharedEncodingPlans::default()).unwrap().finish().await.unwrap().is_empty());
 
-        let mut sink = open(&table, &SharedEfforts::default()).unwrap();
+        let mut sink = open(&table, &SharedEncodingPlans::default()).unwrap();
         sink.write(rows(&table, json!({"id": 1}))).await.unwrap();
         let table = alter(&table, |metadata| metadata.add_current_schema(schema(&[("id", "long"), ("new", "string")])));
         sink.evolve(&table).await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Sink, append, upsert};
 use crate::config::{Mode, TableConfig};
 use crate::runtime::Result;
-use crate::table::data::SharedEfforts;
+use crate::table::data::SharedEncodingPlans;
 use crate::table::keys::IndexCache;
 use crate::table::{Committer, Table};
 
@@ -16,10 +16,10 @@ pub fn open(
     config: &Arc<TableConfig>,
     committer: &Committer,
     indexes: &Arc<IndexCache>,
-    efforts: &SharedEfforts,
+    encoding_plans: &SharedEncodingPlans,
 ) -> Result<Box<dyn Sink>> {
     if config.mode == Mode::Append || config.is_change_log(table.metadata.current_schema()) {
-        append::open(table, efforts)
+        append::open(table, encoding_plans)
     } else if config.mode == Mode::History {
         upsert::history::open(table, config, indexes)
     } else if config.order_by.is_some() {

@@ -35,7 +35,7 @@ impl RouteContexts {
                 dispatcher.clone(),
             );
             let mut context = context.retrying_by(&worker.committer.retry_policy.failing_on_denial());
-            context.efforts = self.entry.efforts.clone();
+            context.encoding_plans = self.entry.encoding_plans.clone();
             let context = Arc::new(context);
             tokio::spawn(maintenance::run(context.clone(), self.assignment.clone()).instrument(span(name)));
             context

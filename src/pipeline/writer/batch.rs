@@ -370,8 +370,8 @@ impl Drop for QueuedBatch {
 }
 
 fn open_sink(context: &TableContext, table: &Table, key_field_ids: &[i32]) -> Result<Box<dyn Sink>> {
-    let TableContext { config, committer, worker, efforts, .. } = context;
-    choice::open(table, key_field_ids, config, committer, &worker.indexes, efforts)
+    let TableContext { config, committer, worker, encoding_plans, .. } = context;
+    choice::open(table, key_field_ids, config, committer, &worker.indexes, encoding_plans)
 }
 
 /// Reports a sink's error as a failure of storage, the only service that it calls. Its successes are not reported,

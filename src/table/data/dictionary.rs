@@ -34,11 +34,11 @@ fn sample(format: &ParquetFormat, leaf: usize, arrays: &[ArrayData], values: usi
     if values <= SAMPLE_VALUES {
         return Sample::of(arrays, values, SAMPLE_VALUES);
     }
-    if let Some(latest) = format.efforts.repeats(leaf) {
+    if let Some(latest) = format.plan.repeats(leaf) {
         let glance = Sample::of(arrays, values, GLANCED_VALUES);
         return if glance.is_mostly_repeats(GLANCED_VALUES / 2) { glance } else { latest };
     }
     let sample = Sample::of(arrays, values, SAMPLE_VALUES);
-    format.efforts.note_repeats(leaf, sample);
+    format.plan.note_repeats(leaf, sample);
     sample
 }

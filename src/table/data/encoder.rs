@@ -175,22 +175,22 @@ impl ParquetEncoder {
     fn revise_efforts(&self, arrays: &Arrays) -> Result<()> {
         let format = &*self.format;
         let rows = arrays.iter().map(|arrays| arrays.iter().map(|array| array.len()).sum()).max();
-        let Some(sample_rows) = rows.and_then(|rows| format.efforts.count(rows)) else {
+        let Some(sample_rows) = rows.and_then(|rows| format.plan.count(rows)) else {
             return Ok(());
         };
         let trial = |column: &OpenColumn| {
             let arrays = &arrays[format.parquet.get_column_root_idx(column.leaf)];
             let (page, rows) = column.sample(format, arrays, sample_rows)?;
-            format.efforts.try_page(column.leaf, &page, rows)
+            format.plan.try_page(column.leaf, &page, rows)
         };
-        format.efforts.revise(&map_each(self.columns.iter().collect(), true, trial)?);
+        format.plan.revise(&map_each(self.columns.iter().collect(), true, trial)?);
         Ok(())
     }
 
     /// Adds `arrays` to the open columns, and frees each. Returns the finished chunks if the row group `ends`.
     fn write_columns(&mut self, arrays: Arrays, ends: bool, is_parallel: bool) -> Result<Vec<ColumnChunk>> {
         let format = &*self.format;
-        let efforts = format.efforts.efforts();
+        let efforts = format.plan.efforts();
         let with_arrays = |column: OpenColumn| {
             let arrays = arrays.get(format.parquet.get_column_root_idx(column.leaf)).cloned().unwrap_or_default();
             (column, arrays)

@@ -16,7 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 
 use super::column::levels::{Leaf, leaf_paths};
-use super::effort::EffortPlan;
+use super::encoding_plan::EncodingPlan;
 use super::layout::parquet_schema;
 use super::lineage;
 use super::metrics::{LeafColumn, MetricsMode};
@@ -52,7 +52,7 @@ pub struct ParquetFormat {
     pub leaves: Vec<LeafColumn>,
     /// The way to each Parquet column through `arrow`.
     leaf_paths: Vec<Vec<usize>>,
-    pub efforts: EffortPlan,
+    pub plan: EncodingPlan,
     pub row_group_bytes: usize,
     /// The most memory that an open row group may take.
     pub row_group_memory_bytes: usize,
@@ -157,7 +157,7 @@ impl ParquetProperties<'_> {
             arrow,
             parquet,
             properties: Arc::new(properties.build()),
-            efforts: EffortPlan::new(self.compression()?, leaves.len()),
+            plan: EncodingPlan::new(self.compression()?, leaves.len()),
             leaves,
             row_group_bytes: self.size("row-group-size-bytes", default_row_group_bytes)?,
             row_group_memory_bytes: usize::MAX,

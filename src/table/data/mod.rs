@@ -9,8 +9,8 @@ mod conform;
 mod context;
 mod copy;
 mod dictionary;
-mod effort;
 mod encoder;
+mod encoding_plan;
 mod file_schema;
 mod format;
 mod layout;
@@ -28,7 +28,7 @@ mod tests;
 mod writer;
 
 pub use conform::{Constants, conform};
-pub use effort::SharedEfforts;
+pub use encoding_plan::SharedEncodingPlans;
 pub use format::{entry_bytes, target_file_bytes};
 pub use lineage::read_for_rewrite;
 pub use partition_writer::WrittenFile;

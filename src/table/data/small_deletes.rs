@@ -94,7 +94,7 @@ fn chunk(
     let column = format.parquet.column(leaf);
     let codec = format.properties.compression(column.path());
     let effort = |page: &[u8]| {
-        if page.len() <= TINY_CHUNK_BYTES { Effort::Level(1) } else { format.efforts.ceiling() }
+        if page.len() <= TINY_CHUNK_BYTES { Effort::Level(1) } else { format.plan.ceiling() }
     };
     let mut chunk = ChunkPages::new(column, codec, true);
     let facts = PageFacts { rows: values.count, levels: values.count, values, uses_dictionary: dictionary.is_some() };

@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use super::context::WriterContext;
 use super::copy::{self, CopySource};
-use super::effort::SharedEfforts;
+use super::encoding_plan::SharedEncodingPlans;
 use super::format::ParquetFormat;
 use super::partition_writer::{Flush, PartitionWriter, STEP_BYTES, WrittenFile};
 use super::queue::{RowQueue, worthwhile_count};
@@ -81,9 +81,9 @@ impl DataWriter {
     }
 
     /// As [`Self::new`], for one of several tables with similar rows.
-    pub fn sharing(table: &Table, efforts: &SharedEfforts) -> Result<Self> {
+    pub fn sharing(table: &Table, encoding_plans: &SharedEncodingPlans) -> Result<Self> {
         let mut format = ParquetFormat::data(table)?;
-        format.efforts.share(efforts, format.parquet.columns().iter().map(|column| column.path().string()));
+        format.plan.share(encoding_plans, format.parquet.columns().iter().map(|column| column.path().string()));
         Self::open(table, format, None, LIMITS)
     }
 
@@ -125,7 +125,7 @@ impl DataWriter {
 
     /// Spends the table's compression level on every column that it makes smaller, however little.
     pub fn prefer_smallest(&self) {
-        self.context.format.efforts.prefer_smallest();
+        self.context.format.plan.prefer_smallest();
     }
 
     /// Keeps the rows of tiny files in memory too, for a compaction that is likely to read them soon. An unpartitioned

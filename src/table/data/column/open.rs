@@ -71,7 +71,7 @@ impl OpenColumn {
             settings.has_statistics && format.properties.statistics_enabled(column.path()) != EnabledStatistics::None;
         Self {
             leaf,
-            effort: format.efforts.ceiling(),
+            effort: format.plan.ceiling(),
             codec,
             rows: 0,
             levels: PageLevels::new(column.max_rep_level(), column.max_def_level()),
@@ -175,11 +175,7 @@ impl OpenColumn {
     }
 
     fn dictionary_effort(&self, format: &ParquetFormat) -> Effort {
-        if self.dictionary_bytes() <= SMALL_DICTIONARY_BYTES {
-            format.efforts.middle()
-        } else {
-            format.efforts.ceiling()
-        }
+        if self.dictionary_bytes() <= SMALL_DICTIONARY_BYTES { format.plan.middle() } else { format.plan.ceiling() }
     }
 
     /// Writes the dictionary, if there is one. Later pages are plain.

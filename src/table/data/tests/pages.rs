@@ -247,6 +247,6 @@ fn a_high_level_is_spent_only_on_the_column_that_gains_by_it() {
 
     let ours = encode(&format, std::slice::from_ref(&rows));
 
-    assert!(matches!(*format.efforts.efforts(), [Effort::Level(1), Effort::Level(6 | 9)]));
+    assert!(matches!(*format.plan.efforts(), [Effort::Level(1), Effort::Level(6 | 9)]));
     assert!(ours.len() < encode_with_library(&format, &rows).len() / 100 * 101);
 }

@@ -1,8 +1,9 @@
-//! Chooses the zstd level of each column. The table's level is a ceiling, which is spent only where it pays.
+//! Keeps what samples have shown of each column: the zstd level that it is worth, and how its values repeat.
 //!
-//! A high level takes many times as long as level 1, and on ids, numbers and dictionary indexes it saves little or
-//! nothing. So a sample of each column is compressed at a few levels. Columns then move up from the fastest, those
-//! that save most for their time first, until all together are nearly as small as at the ceiling.
+//! The table's level is a ceiling, which is spent only where it pays. A high level takes many times as long as level 1,
+//! and on ids, numbers and dictionary indexes it saves little or nothing. So a sample of each column is compressed at a
+//! few levels. Columns then move up from the fastest, those that save most for their time first, until all together are
+//! nearly as small as at the ceiling.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -32,7 +33,7 @@ const MOST_TRIED_BYTES: usize = 1 << 20;
 const LEAST_TRIED_ROWS: usize = 64;
 
 /// The effort for each Parquet column, and the sample for its dictionary. All files of one writer share them.
-pub struct EffortPlan {
+pub struct EncodingPlan {
     /// The table's level, if its codec is zstd.
     ceiling: Option<i32>,
     /// For each column, its index in the state, which tables with another order of columns may share.
@@ -45,7 +46,7 @@ pub struct EffortPlan {
 /// A sample takes as long as writing 10,000 rows, which is more than many a route gets in a checkpoint. Samples then
 /// come from the routes in proportion to their rows.
 #[derive(Clone, Default)]
-pub struct SharedEfforts(Arc<Mutex<BTreeMap<PlanKey, Weak<Mutex<PlanState>>>>>);
+pub struct SharedEncodingPlans(Arc<Mutex<BTreeMap<PlanKey, Weak<Mutex<PlanState>>>>>);
 
 /// A ceiling, and the sorted paths of the columns.
 type PlanKey = (Option<i32>, Vec<String>);
@@ -74,7 +75,7 @@ pub struct Trial {
     sizes: Vec<(Effort, f64)>,
 }
 
-impl EffortPlan {
+impl EncodingPlan {
     /// Starts with every column at the ceiling.
     pub fn new(codec: Compression, columns: usize) -> Self {
         let ceiling = if let Compression::ZSTD(level) = codec { Some(level.compression_level()) } else { None };
@@ -90,7 +91,7 @@ impl EffortPlan {
     }
 
     /// Makes this new plan one with that of the other writers in `shared` whose columns have the same `paths`.
-    pub fn share(&mut self, shared: &SharedEfforts, paths: impl Iterator<Item = String>) {
+    pub fn share(&mut self, shared: &SharedEncodingPlans, paths: impl Iterator<Item = String>) {
         let (paths, leaves): (Vec<_>, Vec<_>) = paths.zip(0..).sorted().unzip();
         leaves.into_iter().enumerate().for_each(|(slot, leaf): (_, usize)| self.slots[leaf] = slot);
         let mut plans = lock(&shared.0);
@@ -248,9 +249,9 @@ mod tests {
 
     #[test]
     fn open_writers_with_the_same_columns_and_ceiling_follow_one_plan() {
-        let shared = SharedEfforts::default();
+        let shared = SharedEncodingPlans::default();
         let open = |level, paths: [&str; 2]| {
-            let mut plan = EffortPlan::new(Compression::ZSTD(ZstdLevel::try_new(level).unwrap()), 2);
+            let mut plan = EncodingPlan::new(Compression::ZSTD(ZstdLevel::try_new(level).unwrap()), 2);
             plan.share(&shared, paths.into_iter().map(String::from));
             plan
         };
@@ -266,9 +267,9 @@ mod tests {
 
     #[test]
     fn samples_are_taken_ever_more_seldom_and_only_for_zstd() {
-        let plan = EffortPlan::new(Compression::ZSTD(ZstdLevel::default()), 0);
+        let plan = EncodingPlan::new(Compression::ZSTD(ZstdLevel::default()), 0);
         let is_sampled = |_: &usize| plan.count(2000).inspect(|_| plan.revise(&[])).is_some();
         assert_eq!((1..=600).filter(is_sampled).collect_vec(), [3, 27, 243, 493]);
-        assert_eq!(EffortPlan::new(Compression::SNAPPY, 1).count(1_000_000), None);
+        assert_eq!(EncodingPlan::new(Compression::SNAPPY, 1).count(1_000_000), None);
     }
 }
