@@ -55,7 +55,8 @@ def test_a_static_member_finishes_the_rebalance_that_it_died_in(frazil, table, l
     held = proxy.hold(commits_records)
     giver = frazil.start(instance="a", catalog={"uri": proxy.uri, "timeout": "5m"})
     giver.wait_until(held.arrived.is_set, "the commit to be held")
-    taker = frazil.start(instance="b")
+    # Not a static member, which would ask for the second round itself.
+    taker = frazil.start()
     giver.wait_until(lambda: "revoked 2 partitions" in giver.log, "the first round")
 
     giver.kill()
