@@ -15,7 +15,7 @@ use crate::runtime::{MemoryBudget, Result};
 use crate::table::batches::{self, Run};
 
 /// What a pool should have for each route with rows in it, before it is divided.
-const BYTES_PER_ROUTE: usize = 384 << 10;
+const BYTES_PER_ROUTE: usize = 768 << 10;
 /// Far below the 2 GiB that one column of text can hold.
 const MOST_BYTES: usize = 256 << 20;
 
@@ -42,7 +42,7 @@ impl RowPool {
 
     pub fn is_full(&self, budget: &MemoryBudget) -> bool {
         // It gets a small part of the budget, since the copy takes as much again.
-        self.bytes >= (self.owners.len() * BYTES_PER_ROUTE).min(budget.total() / 32).min(MOST_BYTES)
+        self.bytes >= (self.owners.len() * BYTES_PER_ROUTE).min(budget.total() / 16).min(MOST_BYTES)
     }
 
     /// Whether it has rows that must be written before some of the [`Decoded::routed`] ones, to keep their order.
