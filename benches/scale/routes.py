@@ -13,7 +13,7 @@ from harness.workloads import repeated_logs
 
 ROUTES = 100
 BACKLOG_MIB = int(os.environ.get("FRAZIL_TEST_BACKLOG_MIB", 5120))
-ROUNDS = int(os.environ.get("FRAZIL_TEST_ROUNDS", 5))
+ROUNDS = int(os.environ.get("FRAZIL_TEST_ROUNDS", 11))
 MOST_CPU_RATIO = 1.3
 DEFAULT_BUDGET_MIB = 1024
 # More than one table's row group holds. With fewer, its dictionaries would have every value, which no real log allows.
